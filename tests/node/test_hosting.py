@@ -7,6 +7,7 @@ from meshnode.core.grants import Grant, Sender
 from meshnode.node.runs.run_process import RunProcess
 from meshnode.thin.home import Home
 from tests.sim.simulation import simulated
+from tests.support.refusals import refused
 
 
 def grant(**terms):
@@ -38,6 +39,16 @@ async def test_nothing_is_hosted_until_the_owner_says_so(sim):
     await a.read("api")
     assert "no session is open" in (await b.send("api@a"))["summary"]
     assert (await b.send("api@a", spawns=True))["reason"] == "not_hosted"
+
+
+@simulated
+async def test_a_client_that_this_release_lacks_is_refused_and_the_earlier_grant_stays(sim):
+    a = await sim.machine("a")
+    place = {"mailbox": "api", "program": b"/bin/agent".hex(), "folder": b"/src/api".hex()}
+    await a.call("host", **place, terms={"client": "claude"})
+    with refused("bad_grant", "No client is named cursor. There are claude, codex, gemini."):
+        await a.call("host", **place, terms={"client": "cursor"})
+    assert [each["client"] for each in (await a.call("hosted"))["hosted"]] == ["claude"]
 
 
 @pytest.mark.limit("CHILDREN", "CHILD_LIFETIME")

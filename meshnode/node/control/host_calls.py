@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from meshnode.clients import registry
 from meshnode.clients.runs import runner
 from meshnode.core.addresses import HUMAN, POSTMASTER, agent_name, machine_name, parse_address
 from meshnode.core.grants import Grant, Sender
@@ -42,6 +43,7 @@ class Host(CallAs):
         if mailbox in (HUMAN, POSTMASTER):
             raise Refused("reserved_name", f"{mailbox} is not an agent. Choose another name.")
         grant = self._grant(node)
+        _check_client(grant)
         _check_folder(grant, context.home)
         _check_limited(node, grant)
         if grant.fork and not await node.hosting.conversation_to_fork(grant):
@@ -113,6 +115,11 @@ def _own_agent(node: Node, typed: str) -> str:
 def _sender(node: Node, typed: str) -> Sender:
     agent, machine = parse_address(typed) if "@" in typed else (None, machine_name(typed))
     return Sender(machine=node.mesh.members.now.find(machine or ""), agent=agent)
+
+
+def _check_client(grant: Grant) -> None:
+    if grant.client not in (known := registry.names()):
+        raise Refused("bad_grant", f"No client is named {grant.client}. There are {', '.join(known)}.")
 
 
 def _check_folder(grant: Grant, home: Home) -> None:
