@@ -1,20 +1,17 @@
-import gc
 import signal
 from collections import defaultdict
 from contextlib import closing
 
 import pytest
-from hypothesis import HealthCheck, settings
 
+from tests.sim.simulation import collect_seldom
 from tests.support.caps import caps  # noqa: F401 (a fixture)
 from tests.support.hosts import Site
 from tests.support.machines import form_mesh, machines_in
+from tests.support.seeding import seed_property_tests
 from tests.support.shared_mesh import desk, laptop, pair, session  # noqa: F401 (fixtures)
 
-settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+seed_property_tests()
 
 _FIXTURES_WITH_NODES = {"machine", "shared_machine", "sandbox", "bare"}
 _SLOWEST_FIRST = ("tailnet", "install", "slow", "clients", "hosts", "nodes")
@@ -39,8 +36,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """The simulator makes many short-lived tasks, and each collection would go through all the tests."""
-    gc.freeze()
+    collect_seldom()
 
 
 @pytest.fixture

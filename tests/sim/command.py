@@ -1,6 +1,5 @@
 """What `scripts/simulate` runs."""
 
-import gc
 import logging
 import os
 import sys
@@ -14,6 +13,7 @@ import click
 from tests.sim import scale
 from tests.sim.history import run_history
 from tests.sim.sabotage import SABOTAGES, first_catch
+from tests.sim.simulation import collect_seldom
 
 
 @click.command()
@@ -37,8 +37,7 @@ def main(first_seed, count, jobs, trace, sabotage, machines):
 
 def _prepare():
     logging.getLogger("meshnode").addHandler(logging.NullHandler())
-    gc.freeze()
-    gc.set_threshold(50_000)  # a history makes many short-lived tasks, and few cycles
+    collect_seldom()
 
 
 def _all_hold(pool, seeds, trace):

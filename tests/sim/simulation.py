@@ -1,5 +1,6 @@
 """Runs machines on trio with a virtual clock. One seed gives one history."""
 
+import gc
 import inspect
 import itertools
 import logging
@@ -79,6 +80,12 @@ class Simulation(logging.Handler):
         """None of them can reach another of them."""
         for source, target in itertools.permutations(machines, 2):
             self.wires.block(source.label, target.label)
+
+
+def collect_seldom():
+    """A history makes many short-lived tasks and few cycles, and a collection would go through all that is loaded."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def simulate(seed, story):
