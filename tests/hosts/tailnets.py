@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 SOURCE = Path(__file__).with_name("coordinator")
 TOOLS = Path(__file__).parents[2] / ".tools"
-BUILD_SECONDS = 1800  # it takes about eight minutes of one core, once
+BUILD_SECONDS = 1800  # it takes a few minutes of one core, once
 CONTROL_HOST, CONTROL_PORT = "192.0.2.1", "9911"
 
 # Parts of Tailscale that only lengthen the build, or that look for a cloud or a router.
@@ -22,6 +22,7 @@ _LEFT_OUT = (
     "identityfederation oauthkey qrcodes cloud portmapper captiveportal"
 )
 _UNOPTIMISED = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]  # the build takes far longer than the tests
+_SELDOM_COLLECTING = {"GOGC": "800"}  # which shortens it further
 
 
 def build_programs():
@@ -39,7 +40,7 @@ def build_programs():
             done = subprocess.run(
                 ["go", "build", "-mod=mod", "-tags", tags, *_UNOPTIMISED, "-o", "bin/", *packages],
                 cwd=folder,
-                env={**os.environ, "CGO_ENABLED": "0"},
+                env={**os.environ, "CGO_ENABLED": "0", **_SELDOM_COLLECTING},
                 capture_output=True,
                 text=True,
             )
