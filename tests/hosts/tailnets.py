@@ -22,7 +22,7 @@ _LEFT_OUT = (
     "identityfederation oauthkey qrcodes cloud portmapper captiveportal"
 )
 _UNOPTIMISED = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]  # the build takes far longer than the tests
-_SELDOM_COLLECTING = {"GOGC": "800"}  # which shortens it further
+_SELDOM_COLLECTING = {"GOGC": "800"}  # a seventh less time, for more memory
 
 
 def build_programs():
