@@ -6,8 +6,7 @@ from meshnode.cli.calls import call
 from meshnode.cli.commands import command
 from meshnode.cli.sending import in_fence
 from meshnode.cli.terminal import Report, Terminal
-from meshnode.core.explanations import HOLDS
-from meshnode.core.units import counted
+from meshnode.core.wording import HOLDS, counted
 
 _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
 

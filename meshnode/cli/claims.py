@@ -7,7 +7,7 @@ import click
 from meshnode.cli.calls import call, reading
 from meshnode.cli.commands import as_agent, command, seconds_option, table
 from meshnode.cli.terminal import FAILED, WAIT_RAN_OUT, Terminal
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 
 
 @command(

@@ -46,7 +46,7 @@ def config(terminal: Terminal, key: str | None, value: tuple[str, ...], unset: b
 
 
 def _change(home: Home, key: str, value: str | None) -> Report:
-    from meshnode.core.policy import Preferences
+    from meshnode.core.controls import Preferences
     from meshnode.node import settings
 
     home.make_folders()

@@ -16,7 +16,7 @@ from meshnode.cli.commands import command, table
 from meshnode.cli.terminal import Report, Terminal
 from meshnode.clients import registry
 from meshnode.core import limits
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.launch import connect_or_start, lock_holder

@@ -16,7 +16,7 @@ from meshnode.cli.mail import message_options, send_typed
 from meshnode.cli.terminal import Report, Terminal
 from meshnode.clients import registry
 from meshnode.core import limits
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 from meshnode.thin.errors import Refused
 
 _ACCESS = {

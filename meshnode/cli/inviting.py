@@ -10,7 +10,7 @@ from meshnode.cli.leaving import start_afresh
 from meshnode.cli.lifecycle import set_up, settings_kept_on_refusal, settings_options
 from meshnode.cli.terminal import Report, Terminal
 from meshnode.core import limits
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 

@@ -12,9 +12,8 @@ from meshnode.cli.commands import as_agent, command, seconds_option, table
 from meshnode.cli.sending import in_fence, read_text
 from meshnode.cli.terminal import WAIT_RAN_OUT, Report, Terminal
 from meshnode.core import limits
-from meshnode.core.fence import standing_instructions
-from meshnode.core.texts import check_text
-from meshnode.core.units import age_in_words, size_in_words
+from meshnode.core.texts import check_text, standing_instructions
+from meshnode.core.wording import age_in_words, size_in_words
 
 _NO_ANSWER = {
     "open": "has not been opened. A later answer goes to the inbox.",

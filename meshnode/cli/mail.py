@@ -13,8 +13,8 @@ from meshnode.cli.commands import as_agent, command, seconds_option, table
 from meshnode.cli.sending import in_fence, in_words, send_and_report
 from meshnode.cli.terminal import WAIT_RAN_OUT, Report, Terminal
 from meshnode.core import limits
-from meshnode.core.fence import standing_instructions
-from meshnode.core.units import age_in_words
+from meshnode.core.texts import standing_instructions
+from meshnode.core.wording import age_in_words
 from meshnode.thin.errors import Refused
 
 

@@ -8,7 +8,7 @@ from meshnode.cli import suggestions
 from meshnode.cli.calls import call
 from meshnode.cli.commands import as_agent, command, table
 from meshnode.cli.terminal import Report, Terminal
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 from meshnode.thin.errors import Refused
 
 

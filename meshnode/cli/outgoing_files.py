@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from meshnode.cli.terminal import Terminal
 from meshnode.core.texts import check_files
-from meshnode.core.units import size_in_words
+from meshnode.core.wording import size_in_words
 from meshnode.thin.errors import Refused
 
 

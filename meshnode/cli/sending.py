@@ -8,8 +8,7 @@ from functools import partial
 from meshnode.cli.calls import ask_briefly, reading
 from meshnode.cli.terminal import WAIT_RAN_OUT, Report, Terminal
 from meshnode.core import limits
-from meshnode.core.fence import fenced, fenced_file
-from meshnode.core.texts import check_size, check_text
+from meshnode.core.texts import check_size, check_text, fenced, fenced_file
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 

@@ -15,7 +15,7 @@ from meshnode.cli.commands import command, seconds_option
 from meshnode.cli.lifecycle import set_up
 from meshnode.cli.terminal import WAIT_RAN_OUT, Report, Terminal
 from meshnode.core import limits
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 from meshnode.thin.errors import Refused
 
 

@@ -8,7 +8,7 @@ import psutil
 
 from meshnode.cli.terminal import Report
 from meshnode.clients import registry
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 
 
 def strays(name: str, sessions: list[Report]) -> Iterator[Check]:

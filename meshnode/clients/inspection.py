@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from meshnode.clients import registry
 from meshnode.clients.folders import without_aliases
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 

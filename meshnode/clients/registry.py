@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, cast
 
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 

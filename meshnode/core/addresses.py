@@ -1,11 +1,14 @@
-"""Names of agents and machines, and `agent@machine` as people type it."""
+"""Names of agents and machines, and `agent@machine` as people type it.
+
+Ids as people type them: the first few hexadecimal digits, often with some of the text around them.
+"""
 
 import difflib
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Protocol, TypeVar
 
 from pydantic import Field
 
@@ -84,3 +87,22 @@ def _checked(name: str, pattern: str, what: str, marks: str) -> str:
 def _slug(text: str, keep: str) -> str:
     unaccented = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode().lower()
     return re.sub(rf"[^a-z0-9{keep}]+", "-", unaccented)[:_STEM_LENGTH].strip("-_.")
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> bytes: ...
+
+
+T = TypeVar("T", bound=_HasId)
+
+
+def digits_in(typed: str) -> str:
+    """Of `3fa9c2`, `id 3fa9c2,` or "3FA9C2". Empty if it is no id."""
+    match = re.fullmatch(r"\W*(?:id\W+)?([0-9a-f]{1,24})\W*", tidy(typed))
+    return match[1] if match else ""
+
+
+def meant_by(typed: str, candidates: Iterable[T]) -> list[T]:
+    digits = digits_in(typed)
+    return [each for each in candidates if digits and each.id.hex().startswith(digits)]

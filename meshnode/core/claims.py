@@ -35,7 +35,7 @@ def parse_claim(typed: str) -> tuple[str, str | None]:
     return name, machine or None
 
 
-class Petition(Wire):
+class ClaimRequest(Wire):
     """`turn` and `lapsed` go from the deciding machine to a claimant's, and the rest the other way."""
 
     action: Literal["take", "queue", "release", "break", "list", "turn", "lapsed"]

@@ -1,18 +1,70 @@
-"""A letter, and the sealed, signed envelope in which it travels."""
+"""What a letter says about itself, besides its text.
+
+A letter, and the sealed, signed envelope in which it travels.
+"""
 
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
 from meshnode.core import limits
-from meshnode.core.addresses import POSTMASTER, AgentName
-from meshnode.core.cargo import Cargo, stream_size
-from meshnode.core.file_names import safe_names
+from meshnode.core.addresses import HUMAN, POSTMASTER, AgentName
+from meshnode.core.attachments import Attachments, safe_names, stream_size
 from meshnode.core.identity import Card, Identity, Signed, Statement, digest, seal, verify
-from meshnode.core.labels import PLAIN, AttachedFile, Labels
-from meshnode.core.wire import FEATURES, Count, Key, Wire, Word, check, encode, unpack
+from meshnode.core.wire import FEATURES, Count, Key, Wire, Word, check, decode, encode, unpack
 from meshnode.thin.errors import Refused
+
+Intent = Literal["question", "fix", "review", "news"]
+
+
+class AttachedFile(Wire):
+    name: Annotated[str, Field(max_length=255)]
+    size: Count
+
+
+class Labels(Wire):
+    intent: Word | None = None
+    quiet: bool = False  # it wakes nobody
+    hops: Count = 0  # how many agents have passed it along since a person last prompted one
+    waits: Count = 0  # the seconds for which its sender is blocked, waiting for the answer
+    by_agent: bool = False  # it is from `human`, but an agent's shell wrote it
+    by_person: bool = False  # it is from an agent, but that session's user typed it
+    spawns: bool = False  # it asks for a fresh session
+    ends_run: bool = False  # it is a hosted run's last word, and must not start another
+    failure: Word | None = None  # it is the node's word that a run has no answer, and why
+    files: Annotated[list[AttachedFile], Field(max_length=limits.FILES)] = []
+
+    def asks(self, *, is_reply: bool, is_awaited: bool) -> bool:
+        """Whether its sender would want to hear that it lies unread."""
+        if self.quiet or self.intent == "news":
+            return False
+        return not is_reply or is_awaited or self.intent is not None
+
+    def is_a_persons(self, from_agent: str) -> bool:
+        return self.by_person or (from_agent == HUMAN and not self.by_agent)
+
+    def needs(self) -> list[str]:
+        """A release that would skip these must not show the letter."""
+        return ["files"] * bool(self.files) + ["spawning"] * self.spawns
+
+    def stored(self) -> bytes | None:
+        return None if self is PLAIN or self == PLAIN else encode(self)
+
+
+PLAIN = Labels()
+
+
+def labels_for(intent: Intent | None, quiet: bool | None, **others: bool) -> Labels:
+    """News wakes nobody, unless its sender says otherwise."""
+    if intent is None and not quiet and not any(others.values()):
+        return PLAIN
+    return Labels.model_validate({"intent": intent, "quiet": intent == "news" if quiet is None else quiet, **others})
+
+
+def from_stored(stored: bytes | None) -> Labels:
+    return PLAIN if stored is None else decode(Labels, stored)
+
 
 ID_BYTES = 12
 MessageId = Annotated[bytes, Field(min_length=ID_BYTES, max_length=ID_BYTES)]
@@ -55,10 +107,10 @@ class Envelope(Statement):
     recipient: Key
     sealed: bytes = b""
     cancels: bool = False
-    cargo: Cargo | None = None
+    cargo: Attachments | None = None
 
     @property
-    def cargo_size(self) -> int:
+    def attachments_size(self) -> int:
         return self.cargo.size if self.cargo else 0
 
     @property
@@ -83,7 +135,9 @@ def message_id(sender: bytes, stamp: bytes) -> bytes:
     return digest("message id", sender + stamp, ID_BYTES)
 
 
-def seal_letter(sender: bytes, recipient: Card, stamp: bytes, letter: Letter, cargo: Cargo | None = None) -> Envelope:
+def seal_letter(
+    sender: bytes, recipient: Card, stamp: bytes, letter: Letter, cargo: Attachments | None = None
+) -> Envelope:
     sealed = seal(recipient, encode(letter))
     return Envelope(stamp=stamp, sender=sender, recipient=recipient.key, sealed=sealed, cargo=cargo)
 
@@ -114,7 +168,7 @@ def open_letter(recipient: Identity, envelope: Envelope) -> Letter:
 
 def _with_safe_files(letter: Letter, envelope: Envelope) -> Letter:
     sizes = [file.size for file in letter.labels.files]
-    if not letter.cargo_key or stream_size(sizes) != envelope.cargo_size or sum(sizes) > limits.FILE_BYTES:
+    if not letter.cargo_key or stream_size(sizes) != envelope.attachments_size or sum(sizes) > limits.FILE_BYTES:
         raise Refused("malformed")
     names = safe_names(file.name for file in letter.labels.files)
     files = [AttachedFile(name=name, size=size) for name, size in zip(names, sizes, strict=True)]

@@ -16,7 +16,7 @@ FILE_BYTES = 25 * MIB  # in one message
 FILES = 20  # in one message; their names must fit its envelope
 CHUNK_BYTES = 512 * KIB  # at most, on a fast link
 CHUNK_DELAY = 0.05  # that a chunk may add to other mail on its link; one that takes longer is followed by a smaller
-CARGO_WAIT = 30  # how long `send` follows its files on their way; within `CALL_TIMEOUT`
+ATTACHMENTS_WAIT = 30  # how long `send` follows its files on their way; within `CALL_TIMEOUT`
 PROGRESS_INTERVAL = 0.1
 PARTIAL_LIFETIME = DAY  # of cargo that has stopped arriving; after it, a transfer starts again
 TIDY_DELAY = 0.2  # gathers the changes that may have left cargo unneeded
@@ -28,7 +28,7 @@ UNREAD_PER_MAILBOX = 50_000
 MAILBOX_RESERVE = 500  # that each machine may have in a full mailbox, so that one can't shut out the rest
 STORE_BYTES = 2 * GIB
 SHARE_BYTES = STORE_BYTES // 4  # per sending machine, so that one can't crowd out the rest
-SLIP_BYTES = 32 * MIB  # of carried receipts, per machine that wrote them
+CARRIED_RECEIPT_BYTES = 32 * MIB  # of carried receipts, per machine that wrote them
 INERT_RECORDS = 1000  # membership records that change nothing today, kept in case they come to count
 
 # Reading
@@ -57,13 +57,13 @@ WAITER_TIMEOUT = 7 * DAY  # the client ends a waiter after this, and the bell ta
 SESSION_SWEEP = 2  # between checks that each session's process lives
 
 # Clients that keep their sessions in a hub, as Codex does
-HUB_CALL = 20  # for a hub to answer, which may first have to start a session's pipe
-HUB_MESSAGE_BYTES = 16 * MIB  # a hub's description of a session holds all of its first prompt
-HUB_SETTLE = 0.3  # a session whose window has gone is idle for a moment before its hub starts to close it
-HUB_HANDOVER = 3.5  # after /new, Codex takes 2 s to close the old conversation, which holds the mailbox
+DAEMON_CALL = 20  # for a hub to answer, which may first have to start a session's pipe
+DAEMON_MESSAGE_BYTES = 16 * MIB  # a hub's description of a session holds all of its first prompt
+DAEMON_SETTLE = 0.3  # a session whose window has gone is idle for a moment before its hub starts to close it
+DAEMON_HANDOVER = 3.5  # after /new, Codex takes 2 s to close the old conversation, which holds the mailbox
 CODEX_RESULT_TOKENS = 50_000  # Codex cuts a longer tool result; an inbox page of four-byte characters fits
 CODEX_END_HOOK_TIMEOUT = 3  # the most that Codex gives a hook at Esc, or at a session's end
-HUB_STOP = 1  # for the hub of one window to end by itself once that window has closed
+DAEMON_STOP = 1  # for the hub of one window to end by itself once that window has closed
 
 # Conversations
 RECIPIENTS = 50  # of one `send`; each gets a message of its own, and all their states fit a page

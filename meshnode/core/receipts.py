@@ -39,7 +39,7 @@ class Mark(Wire):
     final: bool = False
 
 
-class Slip(Statement):
+class SignedReceipt(Statement):
     label: ClassVar[str] = "slip"
 
     kind: Literal["receipt", "acknowledgement"]
@@ -60,12 +60,16 @@ class _Verdicts(Wire):
 def write_receipt(author: Identity, sender: Card, verdicts: Sequence[Verdict]) -> Signed:
     marks = [Mark(id=v.id, revision=v.revision, final=v.state in FINAL_STATES) for v in verdicts]
     sealed = seal(sender, encode(_Verdicts(verdicts=list(verdicts))))
-    return author.sign(Slip(kind="receipt", author=author.key, addressee=sender.key, marks=marks, sealed=sealed))
+    return author.sign(
+        SignedReceipt(kind="receipt", author=author.key, addressee=sender.key, marks=marks, sealed=sealed)
+    )
 
 
-def open_receipt(reader: Identity, receipt: Slip) -> list[Verdict]:
+def open_receipt(reader: Identity, receipt: SignedReceipt) -> list[Verdict]:
     return decode(_Verdicts, reader.unseal(receipt.sealed)).verdicts
 
 
-def acknowledge(reader: Identity, receipt: Slip) -> Signed:
-    return reader.sign(Slip(kind="acknowledgement", author=reader.key, addressee=receipt.author, marks=receipt.marks))
+def acknowledge(reader: Identity, receipt: SignedReceipt) -> Signed:
+    return reader.sign(
+        SignedReceipt(kind="acknowledgement", author=reader.key, addressee=receipt.author, marks=receipt.marks)
+    )

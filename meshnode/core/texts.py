@@ -1,6 +1,13 @@
-"""What may be sent as a message's text and files."""
+"""What may be sent as a message's text and files.
+
+Mail as a reader is shown it: each text inside a fence that it can't close.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from meshnode.core import limits
+from meshnode.core.wording import age_in_words, size_in_words
 from meshnode.thin.errors import Refused
 
 
@@ -34,3 +41,55 @@ def one_line(typed: str, characters: int, what: str) -> str:
     if len(line) > characters:
         raise Refused("line_too_long", f"{what} is over the limit of {characters} characters. Shorten it.")
     return line
+
+
+NewMark = Callable[[], str]
+
+
+def fenced(message: Mapping[str, Any], new_mark: NewMark) -> str:
+    """`message` is as `inbox --json` gives it. Its labels are names and numbers, which the node has checked."""
+    labels = [f"id {message['id']}", f"sent {age_in_words(message['age_seconds'])} ago"]
+    if "state" in message:  # from the history
+        labels += [f"to {message['to']}", message["state"]]
+    if message["reply_to"]:
+        whose = "" if "state" in message else "your "
+        labels.append(f"{'about' if message['notice'] else 'answers'} {whose}{message['reply_to']}")
+    if message["principal"] == "guest":
+        labels.append("from outside your mesh")
+    elif message["role"] != "full":
+        labels.append(f"a {message['role']} member")
+    if message.get("person"):
+        labels.append("written by a person, outside this session")
+    if message.get("intent") in ("question", "fix", "review", "news"):
+        labels.append(f"intent: {message['intent']}")
+    if message.get("quiet") and not message["notice"]:
+        labels.append("needs no answer")
+    heading = f"{'Notice' if message['notice'] else 'Mail'} from {message['from']}, not from the user"
+    return fence(f"{heading}; {', '.join(labels)}", message["text"], new_mark)
+
+
+def fenced_file(message: Mapping[str, Any], file: Mapping[str, Any], new_mark: NewMark, content: str = "") -> str:
+    """Its name is the sender's choice too."""
+    heading = f"File from {message['from']}, not from the user; with {message['id']}, {size_in_words(file['size'])}"
+    place = file["path"] or file["name"]
+    return fence(heading, f"{place}\n{content}" if content else place, new_mark)
+
+
+def standing_instructions(messages: Iterable[Mapping[str, Any]]) -> list[str]:
+    """They go before the first fence, where no sender's text can be."""
+    senders: dict[str, dict[str, None]] = {}
+    for message in messages:
+        if message.get("instruction"):
+            senders.setdefault(message["instruction"], {})[message["from"]] = None
+    if len(senders) == 1:
+        return [f"Your user's standing instruction for this mail, their only words here: {next(iter(senders))}"]
+    return [
+        f"Your user's standing instruction for mail from {', '.join(names)}: {text}" for text, names in senders.items()
+    ]
+
+
+def fence(heading: str, text: str, new_mark: NewMark) -> str:
+    mark = new_mark()
+    while mark in text:
+        mark = new_mark()
+    return f"[{mark}] {heading}\n{text}\n[{mark}] End"

@@ -10,8 +10,7 @@ import anyio
 from anyio.abc import SocketAttribute
 
 from meshnode.core import limits
-from meshnode.net.frames import MAY_SEND, Answer, Ask, Frame, Ping, Pong, Principal
-from meshnode.net.framing import FrameStream, framed
+from meshnode.net.frames import MAY_SEND, Answer, Ask, Frame, FrameStream, Ping, Pong, Principal, framed
 from meshnode.net.network import BROKEN
 from meshnode.thin.errors import Refused
 

@@ -1,23 +1,114 @@
-"""The real network: TLS 1.3 over TCP."""
+"""The TLS key, and the certificate that TLS wants around it. Only the key is ever checked.
 
+Serves a listening socket so that no one connection, and no flood of them, can end the node.
+
+A connection from which only so many bytes are taken, until we know who is there.
+
+The real network: TLS 1.3 over TCP.
+"""
+
+import datetime
 import errno
+import logging
+import math
 import socket
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import anyio
 from anyio.abc import ByteStream, SocketListener
 from anyio.streams.tls import TLSAttribute, TLSStream
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from meshnode.core import limits
 from meshnode.core.endpoints import join_endpoint, lan_first, split_endpoint
-from meshnode.net.accepting import accept_for_ever
-from meshnode.net.certificate import key_of_der
 from meshnode.net.interfaces import Announcements, usable_addresses
 from meshnode.net.network import Dialled
 from meshnode.net.tailnet import Tailnet
 from meshnode.thin.errors import Refused
+
+log = logging.getLogger(__name__)
+
+
+def new_certificate() -> bytes:
+    """A private key and its certificate. P-256, because the LibreSSL in Apple's curl has no Ed25519."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "node")])
+    certificate = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=datetime.datetime(2000, 1, 1),
+        not_valid_after=datetime.datetime(9999, 12, 31),
+    ).sign(key, hashes.SHA256())
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate.public_bytes(Encoding.PEM)
+
+
+def key_of_pem(pem: bytes) -> bytes:
+    return _public_key(x509.load_pem_x509_certificate(pem))
+
+
+def key_of_der(der: bytes) -> bytes:
+    try:
+        return _public_key(x509.load_der_x509_certificate(der))
+    except Exception as error:  # whoever answered chose these bytes, and the library's errors share no base
+        raise ssl.SSLError("unreadable certificate") from error
+
+
+def _public_key(certificate: x509.Certificate) -> bytes:
+    return certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+
+
+async def accept_for_ever(listener: SocketListener, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
+    async def contained(connection: ByteStream) -> None:
+        try:
+            await handle(connection)
+        except Exception:
+            log.exception("a connection failed")
+
+    async with anyio.create_task_group() as tasks:
+        while True:
+            try:
+                tasks.start_soon(contained, await listener.accept())
+            except OSError as error:  # out of descriptors, or the caller has gone already
+                log.warning("could not accept a connection: %s", error.strerror)
+                await anyio.sleep(limits.RETRY_FIRST)
+
+
+class Rationed(ByteStream):
+    def __init__(self, connection: ByteStream, ration: int) -> None:
+        self._connection = connection
+        self._left: float = ration
+
+    def lift(self) -> None:
+        self._left = math.inf
+
+    async def receive(self, max_bytes: int = 65536) -> bytes:
+        if self._left <= 0:
+            raise Refused("too_much_from_a_stranger")
+        data = await self._connection.receive(int(min(max_bytes, self._left)))
+        self._left -= len(data)
+        return data
+
+    async def send(self, item: bytes) -> None:
+        await self._connection.send(item)
+
+    async def send_eof(self) -> None:
+        await self._connection.send_eof()
+
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+
+    @property
+    def extra_attributes(self) -> Mapping[Any, Callable[[], Any]]:
+        return self._connection.extra_attributes
+
 
 ALPN = "meshnode/1"
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")

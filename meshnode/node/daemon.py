@@ -15,8 +15,8 @@ from meshnode import __version__
 from meshnode.clients.bells import FileBells
 from meshnode.clients.codex.hubs import CodexHubs
 from meshnode.core import limits
+from meshnode.core.controls import Preferences
 from meshnode.core.endpoints import is_loopback
-from meshnode.core.policy import Preferences
 from meshnode.net.network import Finder
 from meshnode.net.tailscale import Tailscale, TailscaleNetwork
 from meshnode.net.tls import TlsNetwork
@@ -29,8 +29,8 @@ from meshnode.node.runs.scheduler import Scheduler
 from meshnode.node.system import SystemClock, SystemProcesses
 from meshnode.node.world import Keeping, World
 from meshnode.store import facts
+from meshnode.store.database import open_database
 from meshnode.store.file_store import FileStore
-from meshnode.store.threaded import open_database
 from meshnode.thin import files
 from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home

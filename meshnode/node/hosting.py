@@ -12,10 +12,9 @@ from meshnode.node.guests.gate import Gate
 from meshnode.node.jobs import Jobs
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.signals import Event
-from meshnode.store import grants, inbox, mailboxes, runs, waiting
-from meshnode.store.grants import Child
+from meshnode.store import inbox, mailboxes, runs
 from meshnode.store.inbox import Message
-from meshnode.store.runs import Run
+from meshnode.store.runs import Child, Run
 from meshnode.thin.errors import Refused
 
 
@@ -38,9 +37,9 @@ class Hosting:
         """Before any session can read, since the requests of runs that have outlived the node are theirs."""
 
         def load(db: Connection) -> None:
-            self.grants, self.children = grants.load(db), grants.children(db)
+            self.grants, self.children = runs.all_grants(db), runs.all_children(db)
             self.going = {run.id: run for run in runs.going(db)}
-            waiting.lease(db, filter(None, (inbox.get(db, request) for request in self.going)))
+            inbox.lease(db, filter(None, (inbox.get(db, request) for request in self.going)))
 
         await self._office.database.run(load)
 
@@ -81,7 +80,7 @@ class Hosting:
 
         def store(db: Connection) -> None:
             mailboxes.put(db, mailbox, grant.folder, self._office.world.clock.wall())
-            grants.put(db, mailbox, grant)
+            runs.put_grant(db, mailbox, grant)
             if not earlier or _what_it_knows(earlier) != _what_it_knows(grant):
                 runs.forget_conversations(db, mailbox)
 
@@ -92,7 +91,7 @@ class Hosting:
         self.changed.emit()
 
     async def revoke(self, mailbox: str) -> None:
-        await self._office.database.run(grants.drop, mailbox)
+        await self._office.database.run(runs.drop_grant, mailbox)
         self.grants.pop(mailbox, None)
         self._office.journal.note("grant", f"mail may no longer start {mailbox}")
         self.changed.emit()
@@ -101,15 +100,15 @@ class Hosting:
         if not grant.fork:
             return None
         mailbox = self._sessions.mailboxes.current(grant.fork)
-        if (session := self._sessions.at(mailbox)) and session.seat.client == grant.client:
-            return session.seat.conversation
-        return await self._office.database.run(grants.last_conversation, mailbox, grant.client)
+        if (session := self._sessions.at(mailbox)) and session.record.client == grant.client:
+            return session.record.conversation
+        return await self._office.database.run(runs.last_conversation, mailbox, grant.client)
 
     async def retire_children(self) -> None:
         self._forget(await self._office.database.run(self._retire))
 
     def _retire(self, db: Connection) -> list[str]:
-        return grants.retire_children(db, self._office.world.clock.wall() - limits.CHILD_LIFETIME)
+        return runs.retire_children(db, self._office.world.clock.wall() - limits.CHILD_LIFETIME)
 
     def _forget(self, retired: list[str]) -> None:
         for name in retired:
@@ -133,11 +132,11 @@ class Hosting:
         if mailboxes.exists(db, name):
             raise Refused("not_hosted")
         self._retired += self._retire(db)
-        if sum(child.parent == parent for child in grants.children(db).values()) >= limits.CHILDREN:
+        if sum(child.parent == parent for child in runs.all_children(db).values()) >= limits.CHILDREN:
             raise Refused("too_many_children")
         self._unborn[name] = Child(parent, request.address)
         mailboxes.put(db, name, self.grants[parent].folder, self._office.world.clock.wall())
-        grants.add_child(db, name, self._unborn[name])
+        runs.add_child(db, name, self._unborn[name])
         return name
 
     def _on_changes(self, changes: Changes) -> None:
@@ -150,9 +149,9 @@ class Hosting:
             self.changed.emit()
 
     async def _remember(self, session: Session) -> None:
-        seat = session.seat
-        if seat.conversation:
-            await self._office.database.run(grants.note_conversation, seat.mailbox, seat.client, seat.conversation)
+        record = session.record
+        if record.conversation:
+            await self._office.database.run(runs.note_conversation, record.mailbox, record.client, record.conversation)
 
 
 def _what_it_knows(grant: Grant) -> object:

@@ -9,8 +9,8 @@ from anyio.abc import TaskGroup
 from meshnode.core import limits
 from meshnode.node.jobs import Job
 from meshnode.node.world import World
-from meshnode.store import journal
-from meshnode.store.journal import Kind, Line
+from meshnode.store import owner
+from meshnode.store.owner import Kind, Line
 
 
 class Journal:
@@ -22,7 +22,7 @@ class Journal:
 
     def write(self, db: Connection, event: Kind, detail: str) -> None:
         """In the transaction of the deed itself."""
-        journal.add(db, Line(self._world.clock.wall(), event, detail))
+        owner.add_line(db, Line(self._world.clock.wall(), event, detail))
 
     def note(self, event: Kind, detail: str) -> None:
         """A refusal that keeps coming is noted now and then, or a stranger could push all else out of the log."""
@@ -38,4 +38,4 @@ class Journal:
         """On a full disk they are lost."""
         lines, self._unwritten = self._unwritten, []
         if lines:
-            await self._world.database.run(journal.add_all, lines)
+            await self._world.database.run(owner.add_lines, lines)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from meshnode.core.identity import Identity
-from meshnode.net import certificate
+from meshnode.net import tls
 from meshnode.thin import files
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
@@ -18,7 +18,7 @@ def load(home: Home) -> Identity:
         create(home)
     try:
         keys = json.loads(Path(home.keys).read_bytes())
-        tls_key = certificate.key_of_pem(Path(home.certificate).read_bytes())
+        tls_key = tls.key_of_pem(Path(home.certificate).read_bytes())
         return Identity(bytes.fromhex(keys["signing"]), bytes.fromhex(keys["box"]), tls_key)
     except (OSError, ValueError, KeyError, TypeError) as error:
         message = f"{home.keys} or {home.certificate} is damaged ({error}). Restore both from a backup."
@@ -26,5 +26,5 @@ def load(home: Home) -> Identity:
 
 
 def create(home: Home) -> None:
-    files.write_whole(home.certificate, certificate.new_pem())
+    files.write_whole(home.certificate, tls.new_certificate())
     files.write_whole(home.keys, json.dumps({"signing": os.urandom(32).hex(), "box": os.urandom(32).hex()}).encode())

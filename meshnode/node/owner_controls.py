@@ -3,12 +3,12 @@
 import os
 from sqlite3 import Connection
 
-from meshnode.core.policy import DEFAULT_INSTRUCTION, Attachment, parse_attachment
+from meshnode.core.controls import DEFAULT_INSTRUCTION, AttachMode, parse_attach_mode
 from meshnode.node.journal import Journal
 from meshnode.node.signals import Event
 from meshnode.node.world import World
-from meshnode.store import controls, facts
-from meshnode.store.controls import Whose
+from meshnode.store import facts, owner
+from meshnode.store.owner import Whose
 from meshnode.thin.errors import Refused
 
 
@@ -16,17 +16,17 @@ class Controls:
     def __init__(self, world: World, journal: Journal) -> None:
         self.paused = False
         self.guests_off = False
-        self.folder_rules: dict[bytes, Attachment] = {}
+        self.folder_rules: dict[bytes, AttachMode] = {}
         self.instructions: dict[Whose, str] = {}
         self.changed = Event[()]()
         self._database = world.database
         self._journal = journal
-        self._usual = Attachment("wake" if world.preferences.attach_by_default else "off")
+        self._usual = AttachMode("wake" if world.preferences.attach_by_default else "off")
 
     async def load(self) -> None:
         def load(db: Connection) -> None:
             self.paused, self.guests_off = bool(facts.get(db, "paused", 0)), bool(facts.get(db, "guests_off", 0))
-            self.folder_rules, self.instructions = controls.folder_rules(db), controls.instructions(db)
+            self.folder_rules, self.instructions = owner.folder_rules(db), owner.instructions(db)
 
         await self._database.run(load)
 
@@ -34,10 +34,10 @@ class Controls:
         if self.paused:
             raise Refused("paused", "This machine's owner has paused meshnode. Mail is kept until `meshnode resume`.")
 
-    def attachment(self, choice: str | None, folder: bytes | None) -> Attachment:
+    def attachment(self, choice: str | None, folder: bytes | None) -> AttachMode:
         """A session's own choice goes before the rule of the nearest folder, and that before the setting."""
         if choice:
-            return parse_attachment(choice)
+            return parse_attach_mode(choice)
         ruled = self.ruling_folder(folder)
         return self.folder_rules[ruled] if ruled else self._usual
 
@@ -60,12 +60,12 @@ class Controls:
         self.changed.emit()
         await self._database.run(facts.put, "guests_off" if guests_only else "paused", int(off))
 
-    async def rule(self, folder: bytes, attachment: Attachment | None) -> None:
-        await self._database.run(controls.put_folder_rule, folder, attachment)
-        self.folder_rules = await self._database.run(controls.folder_rules)
+    async def rule(self, folder: bytes, attachment: AttachMode | None) -> None:
+        await self._database.run(owner.put_folder_rule, folder, attachment)
+        self.folder_rules = await self._database.run(owner.folder_rules)
         self._journal.note("grant", f"the rule for {folder.decode(errors='replace')} is {attachment or 'removed'}")
         self.changed.emit()
 
     async def instruct(self, whose: Whose, text: str | None) -> None:
-        await self._database.run(controls.put_instruction, whose, text)
-        self.instructions = await self._database.run(controls.instructions)
+        await self._database.run(owner.put_instruction, whose, text)
+        self.instructions = await self._database.run(owner.instructions)

@@ -6,8 +6,8 @@ from meshnode.node.agents.agents import Agents
 from meshnode.node.hosting import Hosting
 from meshnode.node.mail.mail import Mail
 from meshnode.node.projects import Project, project_at
-from meshnode.store import names
-from meshnode.store.names import Description
+from meshnode.store import mailboxes
+from meshnode.store.mailboxes import Description
 from meshnode.thin.errors import Refused
 
 
@@ -22,7 +22,7 @@ class Profiles:
         self._projects: dict[str, tuple[object, Project]] = {}  # each with what it was looked up for
 
     async def load(self) -> None:
-        self._descriptions = await self._world.database.run(names.descriptions)
+        self._descriptions = await self._world.database.run(mailboxes.descriptions)
 
     def presence(self, mailbox: str) -> Presence:
         presence = self._agents.presence(mailbox)
@@ -44,7 +44,7 @@ class Profiles:
 
     async def describe(self, mailbox: str, about: str) -> None:
         description = Description(about, self._world.clock.wall())
-        await self._world.database.run(names.describe, mailbox, description)
+        await self._world.database.run(mailboxes.describe, mailbox, description)
         self._descriptions[mailbox] = description
         self._agents.sessions.changed.emit()
 
@@ -66,7 +66,7 @@ class Profiles:
     def _profile(self, mailbox: str) -> Profile:
         session = self._agents.sessions.attached(mailbox)
         description = self._descriptions.get(mailbox, Description("", 0))
-        folder = (session and session.seat.folder) or self._agents.sessions.mailboxes.folders.get(mailbox)
+        folder = (session and session.record.folder) or self._agents.sessions.mailboxes.folders.get(mailbox)
         state_at = session.state_at if session else 0
         # A branch is looked up again when its session does something, so that an idle node reads no files.
         if self._projects.get(mailbox, [None])[0] != (folder, state_at):

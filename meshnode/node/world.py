@@ -6,8 +6,8 @@ from random import Random
 from typing import NamedTuple, Protocol
 
 from invites.release import Release
-from meshnode.core.hubs import Hubs
-from meshnode.core.policy import Preferences
+from meshnode.core.controls import Preferences
+from meshnode.core.daemons import ClientDaemons
 from meshnode.net.network import Finder, Network
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
@@ -72,4 +72,4 @@ class World:
     desktop: Desktop | None = None
     keeping: Keeping = Keeping()  # noqa: RUF009 (a tuple)
     preferences: Preferences = Preferences()  # noqa: RUF009
-    hubs: Mapping[str, Hubs] = field(default_factory=dict)  # by client
+    hubs: Mapping[str, ClientDaemons] = field(default_factory=dict)  # by client

@@ -1,11 +1,19 @@
-"""Mail as a record, sent and received alike: threads, and pruning."""
+"""Mail as a record, sent and received alike: threads, and pruning.
+
+The steps that messages have taken, as this machine has seen them. They only inform, and old ones are dropped.
+
+Mail at a glance, for the owner. Each list is bounded.
+"""
 
 import heapq
 from collections import defaultdict
+from contextlib import closing
+from itertools import islice
 from sqlite3 import Connection
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from meshnode.core import limits
+from meshnode.core.envelopes import from_stored
 from meshnode.store import inbox, sent
 from meshnode.store.inbox import Message
 from meshnode.store.sent import Sent
@@ -92,3 +100,79 @@ def keeps_files(db: Connection, message_id: bytes, read_before: float) -> bool:
     query = f"SELECT 1 FROM inbox WHERE id = :id AND NOT ({_DONE_WITH['inbox']})"
     query += " UNION ALL SELECT 1 FROM unapproved WHERE id = :id"
     return db.execute(query, {"id": message_id, "before": read_before}).fetchone() is not None
+
+
+class Step(NamedTuple):
+    at: float
+    step: str  # of our mail: relayed, declined or a verdict's state; of another's: arrived
+    machine: bytes  # the relay; or the one that brought the verdict or the envelope
+
+
+def add_step(db: Connection, message_id: bytes, step: Step) -> None:
+    seq = db.execute("INSERT INTO journeys VALUES (NULL, ?, ?, ?, ?)", (message_id, *step)).lastrowid or 0
+    if seq % limits.BATCH_ITEMS == 0:
+        db.execute("DELETE FROM journeys WHERE seq <= ?", (seq - limits.JOURNEY_STEPS,))
+
+
+def steps_of(db: Connection, message_id: bytes) -> list[Step]:
+    """A scan. An index would slow every commit, for the sake of a rare look."""
+    rows = db.execute("SELECT at, step, machine FROM journeys WHERE id = ? ORDER BY seq", (message_id,))
+    return [Step(*row) for row in rows]
+
+
+_HEADLINE = (
+    "SELECT id, from_agent || '@' || from_machine, mailbox, state, reason, principal = 'node', born_at, "
+    "substr(text, 1, :start)"
+)
+_BOUNDS = {"start": limits.HEADLINE_CHARACTERS, "rows": limits.WATCHED}
+
+
+class Headline(NamedTuple):
+    """Of a message that is here."""
+
+    id: bytes
+    sender: str
+    mailbox: str
+    state: str
+    reason: str | None
+    is_notice: bool
+    born_at: float
+    start: str
+
+
+def newest_received(db: Connection) -> list[Headline]:
+    return [Headline(*row) for row in db.execute(f"{_HEADLINE} FROM inbox ORDER BY seq DESC LIMIT :rows", _BOUNDS)]
+
+
+def oldest_held(db: Connection) -> list[Headline]:
+    oldest = "SELECT seq FROM inbox INDEXED BY inbox_held WHERE state = 'held' ORDER BY seq LIMIT :rows"
+    return [Headline(*row) for row in db.execute(f"{_HEADLINE} FROM inbox WHERE seq IN ({oldest})", _BOUNDS)]
+
+
+def oldest_unread(db: Connection) -> list[tuple[Headline, int]]:
+    """One for each mailbox whose mail calls for a wake, with how many are unread there."""
+    oldest = "SELECT seq FROM waiting WHERE mailbox = :mailbox AND leased = 0 AND quiet = 0 ORDER BY ticket LIMIT 1"
+    counts = db.execute("SELECT whose, total FROM totals WHERE what = 'unread' AND total > 0 LIMIT :rows", _BOUNDS)
+    return [
+        (Headline(*row), count)
+        for mailbox, count in counts.fetchall()
+        for row in db.execute(f"{_HEADLINE} FROM inbox WHERE seq = ({oldest})", {**_BOUNDS, "mailbox": mailbox})
+    ]
+
+
+def unsettled(db: Connection, me: bytes) -> list[Sent]:
+    """Our newest mail to other machines that is neither read nor given up. Quiet mail need only be delivered."""
+    query = "SELECT id, state, labels FROM sent WHERE state IN ('queued', 'delivered', 'held') AND recipient != ?"
+    with closing(db.execute(f"{query} ORDER BY seq DESC LIMIT ?", (me, limits.LISTED))) as rows:
+        ids = (each for each, state, labels in rows if state != "delivered" or not from_stored(labels).quiet)
+        return [message for each in islice(ids, limits.WATCHED) if (message := sent.get(db, each))]
+
+
+def carried(db: Connection, me: bytes) -> dict[bytes, int]:
+    """How many envelopes we hold as a relay, by recipient."""
+    return dict(db.execute("SELECT recipient, count(*) FROM custody WHERE sender != ? GROUP BY 1", (me,)).fetchall())
+
+
+def read_at(db: Connection, message_id: bytes) -> float | None:
+    row = db.execute("SELECT read_at FROM inbox WHERE id = ?", (message_id,)).fetchone()
+    return row["read_at"] if row else None

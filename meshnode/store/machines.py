@@ -1,14 +1,99 @@
-"""What we remember of other machines: where they were, how often they are on, and their last roster."""
+"""The membership's records, oldest first.
 
-from collections.abc import Mapping, Sequence
+Removals signed by machines that we hold to be removed themselves.
+
+The invites that this machine has made.
+
+What we remember of other machines: where they were, how often they are on, and their last roster.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import NamedTuple
 
 from meshnode.core.identity import Signed
+from meshnode.core.membership import Record, Role
+from meshnode.store import facts
 from meshnode.store.rows import signed
 
+_COPIES = ("records", "spare_records")
 
-class Attendance(NamedTuple):
+
+def all_records(db: Connection) -> list[Signed]:
+    return [signed(row) for row in db.execute("SELECT * FROM records ORDER BY seq")]
+
+
+def add_records(db: Connection, records: Iterable[Record]) -> None:
+    rows = [(record.id, record.signed.body, record.signed.signature) for record in records]
+    for table in _COPIES:
+        db.executemany(f"INSERT OR IGNORE INTO {table} (id, body, signature) VALUES (?, ?, ?)", rows)
+
+
+def replace_records(db: Connection, records: Iterable[Record]) -> None:
+    for table in _COPIES:
+        db.execute(f"DELETE FROM {table}")
+    add_records(db, records)
+
+
+def replace_mesh(db: Connection, records: Iterable[Record], discovery_secret: bytes) -> None:
+    """Mail stays. Invites end with the mesh that they were for."""
+    for table in ("invites", "machines", "rosters", "hints", "disputes"):
+        db.execute(f"DELETE FROM {table}")
+    replace_records(db, records)
+    facts.put(db, "discovery_secret", discovery_secret)
+
+
+def all_disputes(db: Connection) -> dict[tuple[bytes, bytes], float]:
+    """When each was last shown to us, by author and target."""
+    return {(author, target): seen_at for author, target, seen_at in db.execute("SELECT * FROM disputes")}
+
+
+def put_dispute(db: Connection, author: bytes, target: bytes, seen_at: float) -> None:
+    db.execute("REPLACE INTO disputes VALUES (?, ?, ?)", (author, target, seen_at))
+
+
+@dataclass(frozen=True)
+class Invite:
+    id: bytes
+    role: Role
+    expires_at: float
+    revoked: bool = False
+    redeemed_by: bytes | None = None
+
+    def state(self, now: float) -> str:
+        if self.redeemed_by:
+            return "spent"
+        if self.revoked:
+            return "revoked"
+        return "open" if now < self.expires_at else "expired"
+
+
+def add_invite(db: Connection, invite: Invite) -> None:
+    db.execute(
+        "INSERT INTO invites (id, role, expires_at) VALUES (?, ?, ?)",
+        (invite.id, invite.role, invite.expires_at),
+    )
+
+
+def get_invite(db: Connection, invite_id: bytes) -> Invite | None:
+    row = db.execute("SELECT * FROM invites WHERE id = ?", (invite_id,)).fetchone()
+    return Invite(**row) if row else None
+
+
+def spend_invite(db: Connection, invite_id: bytes, key: bytes) -> None:
+    db.execute("UPDATE invites SET redeemed_by = ? WHERE id = ?", (key, invite_id))
+
+
+def all_invites(db: Connection) -> list[Invite]:
+    return [Invite(**row) for row in db.execute("SELECT * FROM invites ORDER BY expires_at")]
+
+
+def revoke_invite(db: Connection, invite_id: bytes) -> None:
+    db.execute("UPDATE invites SET revoked = 1 WHERE id = ?", (invite_id,))
+
+
+class PeerUptime(NamedTuple):
     linked_seconds: float
     seen_at: float
 
@@ -21,11 +106,11 @@ def put_hints(db: Connection, machine: bytes, source: str, endpoints: Sequence[s
     db.execute("REPLACE INTO hints VALUES (?, ?, ?)", (machine, source, " ".join(endpoints)))
 
 
-def attendance(db: Connection) -> dict[bytes, Attendance]:
-    return {key: Attendance(seconds, seen_at) for key, seconds, seen_at in db.execute("SELECT * FROM machines")}
+def peer_uptimes(db: Connection) -> dict[bytes, PeerUptime]:
+    return {key: PeerUptime(seconds, seen_at) for key, seconds, seen_at in db.execute("SELECT * FROM machines")}
 
 
-def put_attendance(db: Connection, machines: Mapping[bytes, Attendance]) -> None:
+def put_peer_uptimes(db: Connection, machines: Mapping[bytes, PeerUptime]) -> None:
     db.executemany("REPLACE INTO machines VALUES (?, ?, ?)", [(key, *each) for key, each in machines.items()])
 
 

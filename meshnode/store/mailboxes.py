@@ -1,11 +1,17 @@
-"""Mailboxes, and the sessions that have them open."""
+"""Mailboxes, and the sessions that have them open.
 
-from dataclasses import astuple, dataclass
+What agents call themselves, and what they say of themselves.
+"""
+
+from dataclasses import astuple, dataclass, replace
 from sqlite3 import Connection
+from typing import NamedTuple
+
+from meshnode.store import inbox
 
 
 @dataclass(frozen=True)
-class Seat:
+class SessionRecord:
     """A session's hold on a mailbox."""
 
     mailbox: str
@@ -38,21 +44,21 @@ def put(db: Connection, name: str, folder: bytes | None, now: float) -> None:
     )
 
 
-def seats(db: Connection) -> list[Seat]:
-    return [Seat(**row) for row in db.execute("SELECT * FROM sessions")]
+def session_records(db: Connection) -> list[SessionRecord]:
+    return [SessionRecord(**row) for row in db.execute("SELECT * FROM sessions")]
 
 
-def put_seat(db: Connection, seat: Seat) -> None:
-    db.execute("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(seat))
-    if seat.conversation:
-        db.execute("REPLACE INTO conversations VALUES (?, ?, ?)", (seat.conversation, seat.mailbox, seat.choice))
+def put_session(db: Connection, record: SessionRecord) -> None:
+    db.execute("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(record))
+    if record.conversation:
+        db.execute("REPLACE INTO conversations VALUES (?, ?, ?)", (record.conversation, record.mailbox, record.choice))
 
 
-def free_seat(db: Connection, seat: Seat) -> None:
+def end_session(db: Connection, record: SessionRecord) -> None:
     """Unless another session has taken it since."""
     db.execute(
         "DELETE FROM sessions WHERE mailbox = ? AND pid = ? AND (NOT shared OR conversation = ?)",
-        (seat.mailbox, seat.pid, seat.conversation),
+        (record.mailbox, record.pid, record.conversation),
     )
 
 
@@ -87,3 +93,42 @@ def of_asker(db: Connection, question: bytes, asker: str) -> str:
         (question, asker),
     ).fetchone()
     return str(row["mailbox"]) if row else asker
+
+
+class Description(NamedTuple):
+    about: str
+    written_at: float
+
+
+def current_name(db: Connection, name: str) -> str:
+    """The mailbox that takes the mail for a name."""
+    row = db.execute("SELECT mailbox FROM former_names WHERE name = ?", (name,)).fetchone()
+    return str(row["mailbox"]) if row else name
+
+
+def descriptions(db: Connection) -> dict[str, Description]:
+    return {mailbox: Description(about, at) for mailbox, about, at in db.execute("SELECT * FROM descriptions")}
+
+
+def describe(db: Connection, mailbox: str, description: Description) -> None:
+    db.execute("REPLACE INTO descriptions VALUES (?, ?, ?)", (mailbox, *description))
+
+
+def former_names(db: Connection) -> dict[str, str]:
+    """Each with the mailbox that it leads to."""
+    return dict(db.execute("SELECT * FROM former_names").fetchall())
+
+
+def rename(db: Connection, old: str, new: str) -> None:
+    """The old name stays the mailbox's own, so that no namesake gets its mail. Read mail keeps that name."""
+    names = {"old": old, "new": new}
+    for message in inbox.not_read(db, old):
+        checksum = inbox.checksum(replace(message, mailbox=new))
+        db.execute("UPDATE inbox SET mailbox = ?, checksum = ? WHERE id = ?", (new, checksum, message.id))
+        db.execute("UPDATE verdicts SET mailbox = ? WHERE id = ?", (new, message.id))
+    db.execute("DELETE FROM former_names WHERE name = :new", names)
+    db.execute("INSERT INTO former_names VALUES (:old, :new)", names)
+    db.execute("UPDATE mailboxes SET name = :new WHERE name = :old", names)
+    db.execute("UPDATE OR REPLACE totals SET whose = :new WHERE whose = :old", names)
+    for table in ("waiting", "sessions", "conversations", "last_conversations", "descriptions", "former_names"):
+        db.execute(f"UPDATE OR REPLACE {table} SET mailbox = :new WHERE mailbox = :old", names)

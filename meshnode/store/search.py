@@ -1,9 +1,12 @@
-"""The FTS5 index of the mail. It is a file of its own, brought up to date by each search, so mail pays nothing for it.
+"""What a search looks for, and what it shows of a text that it finds.
+
+The FTS5 index of the mail. It is a file of its own, brought up to date by each search, so mail pays nothing for it.
 
 It holds no text and decides nothing: what it finds is looked up in the store. So it is simply made again if it is
 damaged, or has words of mail that was pruned.
 """
 
+import re
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
@@ -13,12 +16,42 @@ import anyio
 from anyio.to_thread import run_sync
 
 from meshnode.core import limits
-from meshnode.core.labels import from_stored
-from meshnode.core.searching import indexed, query_for
+from meshnode.core.envelopes import from_stored
 from meshnode.store.database import Database
 from meshnode.store.history import SENT_AT, TABLES, Table
 from meshnode.thin import files
 from meshnode.thin.errors import Refused
+
+# Chinese, Japanese and Thai are written without spaces, so each of their characters is indexed as a word.
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")
+_TERM = re.compile(r'["\u201c]([^"\u201d]*)["\u201d]|(\S+)')
+
+
+def indexed(text: str) -> str:
+    return _UNSPACED.sub(r" \g<0> ", text).replace("\0", " ")
+
+
+def query_for(words: str) -> str:
+    """Every word, each perhaps as the start of a longer one. Nothing in them is taken for FTS5's syntax."""
+    if len(words) > limits.SEARCH_CHARACTERS:
+        raise Refused("bad_search", f"A search takes up to {limits.SEARCH_CHARACTERS} characters.")
+    if not (terms := _terms(words)):
+        raise Refused("bad_search", "A search needs a word or a number. Punctuation alone is not indexed.")
+    return " ".join('"{}"*'.format(indexed(" ".join(term))) for term in terms)
+
+
+def excerpt(text: str, words: str) -> str:
+    found = re.search(r"[\W_]+".join(map(re.escape, _terms(words)[0])), text, re.IGNORECASE)
+    start = max(0, found.start() - limits.EXCERPT_CHARACTERS // 4) if found else 0
+    end = start + limits.EXCERPT_CHARACTERS
+    return "..." * (start > 0) + " ".join(text[start:end].split()) + "..." * (end < len(text))
+
+
+def _terms(words: str) -> list[list[str]]:
+    """Each as the words that must stand together: those in quotes, or joined by punctuation."""
+    split = (re.findall(r"[^\s!-/:-@\[-`{-~\x00-\x1f\ud800-\udfff]+", a or b) for a, b in _TERM.findall(words))
+    return [term for term in split if any(map(str.isalnum, "".join(term)))]
+
 
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;

@@ -6,8 +6,7 @@ from sqlite3 import Connection, Row
 from typing import Literal, NamedTuple
 
 from meshnode.core import limits
-from meshnode.core.envelopes import Letter, Part
-from meshnode.core.labels import PLAIN, Labels, from_stored
+from meshnode.core.envelopes import PLAIN, Labels, Letter, Part, from_stored
 from meshnode.core.receipts import Verdict
 from meshnode.core.wire import decode, encode
 

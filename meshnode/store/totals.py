@@ -1,9 +1,14 @@
-"""The running totals of `derived.sql`, and the quotas on them."""
+"""The running totals of `derived.sql`, and the quotas on them.
+
+Cargo that has begun to arrive. It counts against its sender's quota from its first byte.
+"""
 
 from sqlite3 import Connection
 from typing import Literal
 
 from meshnode.core import limits
+from meshnode.core.envelopes import Envelope
+from meshnode.thin.errors import Refused
 
 # `readable` is unread mail that no reader holds a lease on.
 What = Literal["unread", "readable", "held", "bytes", "slip bytes"]
@@ -42,3 +47,22 @@ def _has_used_its_reserve(db: Connection, sender: bytes, mailbox: str | None) ->
     return bool(
         db.execute(query, {"mailbox": mailbox, "sender": sender, "last": limits.MAILBOX_RESERVE - 1}).fetchone()
     )
+
+
+def reserve_for_attachments(db: Connection, envelope: Envelope, deadline: float) -> None:
+    end_reservation(db, envelope.id)
+    if reason := quota_refusal(db, envelope.sender, envelope.attachments_size):
+        raise Refused(reason)
+    row = (envelope.id, envelope.sender, envelope.attachments_size, deadline)
+    db.execute("INSERT INTO arriving VALUES (?, ?, ?, ?)", row)
+
+
+def end_reservation(db: Connection, message_id: bytes) -> None:
+    db.execute("DELETE FROM arriving WHERE id = ?", (message_id,))
+
+
+def needed_attachments(db: Connection, uptime: float) -> set[bytes]:
+    """Gives up on what is overdue, or has been settled another way."""
+    db.execute("DELETE FROM arriving WHERE deadline <= ? OR id IN (SELECT id FROM verdicts)", (uptime,))
+    sources = ("arriving", "unopened", "unapproved", "custody WHERE cargo > 0")
+    return {row["id"] for source in sources for row in db.execute(f"SELECT id FROM {source}")}

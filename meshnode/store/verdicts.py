@@ -1,11 +1,17 @@
-"""What this machine has decided about each message sent to it, and which senders have yet to hear."""
+"""What this machine has decided about each message sent to it, and which senders have yet to hear.
 
-from collections.abc import Sequence
+Receipts and acknowledgements that this machine carries for others.
+"""
+
+from collections.abc import Iterable, Sequence
 from sqlite3 import Connection, Row
 from typing import NamedTuple
 
 from meshnode.core import limits
-from meshnode.core.receipts import Slip, Verdict, VerdictState
+from meshnode.core.identity import Signed
+from meshnode.core.receipts import SignedReceipt, Verdict, VerdictState
+from meshnode.store import totals
+from meshnode.store.rows import one_batch, signed
 
 
 class Given(NamedTuple):
@@ -53,7 +59,7 @@ def is_unacknowledged(db: Connection, verdict: Verdict) -> bool:
     return db.execute(query, (verdict.id, verdict.revision)).fetchone() is not None
 
 
-def acknowledge(db: Connection, acknowledgement: Slip) -> None:
+def acknowledge(db: Connection, acknowledgement: SignedReceipt) -> None:
     db.executemany(
         "DELETE FROM unacknowledged WHERE id = :id AND sender = :sender "
         "AND (SELECT revision FROM verdicts WHERE id = :id) <= :revision",
@@ -64,3 +70,36 @@ def acknowledge(db: Connection, acknowledgement: Slip) -> None:
 def _given(row: Row) -> Given:
     fields = {name: row[name] for name in ("id", "revision", "state", "reason")}
     return Given(Verdict(**fields, near=row["near"].split()), row["mailbox"])
+
+
+def carry_receipt(db: Connection, slip: SignedReceipt, copy: Signed, deadline: float) -> None:
+    """Keeps a slip only if it has news, and drops those that it leaves with none."""
+    query = "SELECT revision, slip FROM slip_marks WHERE author = ? AND id = ?"
+    known = [(mark, db.execute(query, (slip.author, mark.id)).fetchone()) for mark in slip.marks]
+    news = [(mark, old) for mark, old in known if not old or old["revision"] < mark.revision]
+    if not news or totals.of(db, "slip bytes", slip.author) + len(copy.body) > limits.CARRIED_RECEIPT_BYTES:
+        return
+    seq = db.execute(
+        "INSERT INTO slips VALUES (NULL, ?, ?, ?, ?, ?)",
+        (slip.author, slip.addressee, deadline, copy.signature, copy.body),
+    ).lastrowid
+    db.executemany(
+        "REPLACE INTO slip_marks VALUES (?, ?, ?, ?)", [(slip.author, m.id, m.revision, seq) for m, _ in news]
+    )
+    db.executemany(
+        "DELETE FROM slips WHERE seq = :seq AND NOT EXISTS (SELECT 1 FROM slip_marks WHERE slip = :seq)",
+        [{"seq": outdated} for outdated in {old["slip"] for _, old in news if old}],
+    )
+
+
+def carried_receipts(db: Connection, addressee: bytes) -> dict[int, Signed]:
+    rows = one_batch(db.execute("SELECT * FROM slips WHERE addressee = ? ORDER BY seq", (addressee,)))
+    return {row["seq"]: signed(row) for row in rows}
+
+
+def drop_carried(db: Connection, seqs: Iterable[int]) -> None:
+    db.executemany("DELETE FROM slips WHERE seq = ?", [(seq,) for seq in seqs])
+
+
+def drop_overdue_carried(db: Connection, uptime: float) -> None:
+    db.execute("DELETE FROM slips WHERE deadline <= ?", (uptime,))

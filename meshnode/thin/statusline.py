@@ -20,13 +20,13 @@ _NOT_FOUND = 127  # as a shell has it
 def main(home: Home, *theirs: str) -> None:
     """Ours goes at the end of what their command prints, and the exit status is that command's."""
     printed, status = _run(theirs[1:] if theirs[:1] == ("--",) else theirs)
-    line = b" | ".join(filter(None, [printed.rstrip(b"\r\n"), segment(glance(home)).encode()]))
+    line = b" | ".join(filter(None, [printed.rstrip(b"\r\n"), segment(read_only(home)).encode()]))
     sys.stdout.buffer.write(line + b"\n")
     sys.stdout.buffer.flush()
     os._exit(status)  # tidying up takes milliseconds
 
 
-def glance(home: Home) -> dict[str, Any] | None:
+def read_only(home: Home) -> dict[str, Any] | None:
     """None if the node doesn't answer."""
     conversation = os.environ.get("CODEX_SESSION_ID") or os.environ.get("CLAUDE_CODE_SESSION_ID")
     try:

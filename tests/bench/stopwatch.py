@@ -8,15 +8,15 @@ from pathlib import Path
 
 # A message's way, in order: what has been done by the time that this node calls that function.
 STOPS = [
-    ("The sender's pipe", "sender", "meshnode.node.mcp.showings:Showings.opened"),
+    ("The sender's pipe", "sender", "meshnode.node.mcp.showings:PendingReads.opened"),
     ("The MCP SDK takes the call in", "sender", "meshnode.node.actions.caller:Caller.send"),
     ("Addressing, sealing and signing", "sender", "meshnode.store.database:Database.run"),
-    ("The sender's statements", "sender", "meshnode.store.threaded:_Disk.commit"),
+    ("The sender's statements", "sender", "meshnode.store.database:_Disk.commit"),
     ("The sender's commit", "sender", "meshnode.node.signals:Event.emit"),
     ("Fetching and framing the envelope", "sender", "anyio.streams.tls:TLSStream.send"),
     ("TLS, and waking the other node", "recipient", "meshnode.node.mail.intake:Intake.receive"),
     ("Verifying and opening", "recipient", "meshnode.store.database:Database.run"),
-    ("The recipient's statements", "recipient", "meshnode.store.threaded:_Disk.commit"),
+    ("The recipient's statements", "recipient", "meshnode.store.database:_Disk.commit"),
     ("The recipient's commit", "recipient", "meshnode.node.signals:Event.emit"),
     ("Leasing the mail to its reader", "recipient", "meshnode.node.actions.caller:Caller.count_turns"),
     ("The MCP SDK writes the result", "recipient", "meshnode.node.lines:Lines.send"),

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from meshnode.core.policy import DEFAULT_INSTRUCTION
+from meshnode.core.controls import DEFAULT_INSTRUCTION
 from tests.support.pipes import PipeClient, mail_in
 from tests.support.waiting import PATIENCE, eventually
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshnode.core.file_names import safe_names
+from meshnode.core.attachments import safe_names
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from meshnode.core.ids import meant_by
+from meshnode.core.addresses import meant_by
 
 ONE, OTHER = (SimpleNamespace(id=bytes.fromhex(start.ljust(24, "0"))) for start in ("3fa9c2", "3fb1"))
 

@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from meshnode.core import images, limits
+from meshnode.core import attachments, limits
 from tests.support.pictures import PNG
 
 
@@ -23,4 +23,4 @@ def jpeg(side):
     ],
 )
 def test_only_a_whole_image_that_a_model_takes_is_one(data, media_type):
-    assert images.media_type(data) == media_type
+    assert attachments.media_type(data) == media_type

@@ -4,7 +4,8 @@ from random import Random
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from meshnode.core import limits, records
+from meshnode.core import limits
+from meshnode.core import membership as records
 from meshnode.core.membership import Membership
 from meshnode.core.wire import decode
 from tests.core import model

@@ -1,4 +1,4 @@
-from meshnode.core.turns import Turns
+from meshnode.core.pacing import Turns
 
 
 def test_a_new_name_still_awaits_the_answers_that_the_old_one_did():

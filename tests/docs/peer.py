@@ -199,10 +199,10 @@ class Peer:
         assert (acknowledgement["kind"], acknowledgement["author"]) == ("acknowledgement", self.other["key"])
         return acknowledgement["marks"]
 
-    def petition(self, **petition):
+    def claim_request(self, **claim_request):
         while True:
             ticket = {"ticket": self._ticket} if self._ticket else {}
-            content = {"nonce": os.urandom(32), "sealed": sealed(self.other, petition), **ticket}
+            content = {"nonce": os.urandom(32), "sealed": sealed(self.other, claim_request), **ticket}
             note = self._sign("note", author=self.key, addressee=self.other["key"], **content)
             answer = verified("note", self.ask("confide", note=note)["note"])
             assert (answer["author"], answer["answers"]) == (self.other["key"], hashed("note", note["body"]))

@@ -104,8 +104,8 @@ def test_it_is_refused_cancels_and_claims(member):
     with pytest.raises(Refusal, match="needs_upgrade"):
         member.ask("teleport")
 
-    assert member.petition(action="take", name="db", agent="bot", seconds=600)["state"] == "granted"
-    ruling = member.petition(action="take", name="db", seconds=600)
+    assert member.claim_request(action="take", name="db", agent="bot", seconds=600)["state"] == "granted"
+    ruling = member.claim_request(action="take", name="db", seconds=600)
     assert (ruling["state"], ruling["claims"][0]["holder"]) == ("taken", {"machine": member.key, "agent": "bot"})
 
 

@@ -8,13 +8,12 @@ import re
 import pytest
 
 import meshnode
-from meshnode.core import cargo
+from meshnode.core import attachments
 from meshnode.core.identity import Statement
 from meshnode.core.wire import FEATURES, Wire
 from meshnode.net import handshake, mdns, tls
-from meshnode.net.frames import FRAMES, MAY_SEND
+from meshnode.net.frames import FRAMES, FROM_OUTSIDERS, MAY_SEND, REQUESTS
 from meshnode.net.network import Beacon
-from meshnode.net.requests import FROM_OUTSIDERS, REQUESTS
 from tests.docs.pages import blocks, page, rows, source, spans
 from tests.docs.peer import open_beacon
 
@@ -23,7 +22,14 @@ CDDL = re.sub(r" +;.*", "", "".join(blocks(PAGE, "cddl")))
 MAPS = dict(re.findall(r"^([\w-]+)(?:<T>)? = \{\n(.*?)^\}", CDDL, re.M | re.S))
 ALIASES = dict(re.findall(r"^([\w-]+) = ([^{\n].*)", CDDL, re.M))
 
-RENAMED = {"AttachedFile": "file", "PackedCode": "code", "FetchCode": "fetch_code"}
+RENAMED = {
+    "AttachedFile": "file",
+    "PackedCode": "code",
+    "FetchCode": "fetch_code",
+    "Attachments": "cargo",
+    "ClaimRequest": "petition",
+    "SignedReceipt": "slip",
+}
 ABSTRACT = {"Statement", "Tagged", "Frame", "Request", "_Heading", "_Needs"}
 NEVER_SENT = {"Share", "Contact", "Grant", "Sender"}  # the store keeps these
 # These make ids that mean something only to the node that has made them.
@@ -36,7 +42,7 @@ def descendants(model):
 
 def wire_models():
     for module in pkgutil.walk_packages(meshnode.__path__, "meshnode."):
-        if module.name.split(".")[1] in ("core", "net", "node") and not module.name.endswith("__main__"):
+        if module.name.split(".")[1] not in ("cli", "thin") and not module.name.endswith("__main__"):
             importlib.import_module(module.name)
     ours = [model for model in descendants(Wire) if model.__module__.startswith("meshnode.")]
     return {rule_name(model.__name__): model for model in ours if model.__name__ not in ABSTRACT | NEVER_SENT}
@@ -124,8 +130,8 @@ def test_the_same_constants():
     assert f"; {handshake.VERSIONS}" in PAGE
     assert f"`{mdns.SERVICE}`" in PAGE
     assert f"ALPN `{tls.ALPN}`" in PAGE
-    assert f"pieces of {cargo.PIECE // 1024} KiB" in PAGE
-    assert f"segments of {cargo.SEGMENT // 1024} KiB" in PAGE
+    assert f"pieces of {attachments.PIECE // 1024} KiB" in PAGE
+    assert f"segments of {attachments.SEGMENT // 1024} KiB" in PAGE
 
 
 def test_the_peer_reads_an_mdns_record():

@@ -15,7 +15,7 @@ import pytest
 from meshnode.store import facts, inbox, schema
 from meshnode.store.damage import files
 from meshnode.store.damage.salvage import salvage
-from meshnode.store.threaded import open_database
+from meshnode.store.database import open_database
 from meshnode.thin.errors import Refused
 from tests.support.pipes import PipeClient
 from tests.support.refusals import refused

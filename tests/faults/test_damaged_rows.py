@@ -5,12 +5,12 @@ import sqlite3
 import pytest
 
 from meshnode.core import limits
+from meshnode.core.controls import AttachMode
 from meshnode.core.grants import Grant, Sender
-from meshnode.core.policy import Attachment
 from meshnode.node.actions import claiming
 from meshnode.node.agents.session import Origin
 from meshnode.node.doctor.damage import damage
-from meshnode.store import grants, runs
+from meshnode.store import runs
 from meshnode.store.damage.tables import all_tables
 from meshnode.store.runs import Run
 from tests.sim.by_hand import card_of, deliver, envelope
@@ -70,7 +70,7 @@ async def busy_machine(sim):
     await victim.caller("api").describe(None, "knows the API")
     await victim.node.hosting.grant("helper", Grant(client="claude", program=b"/claude", folder=b"/helper"))
     spawned = await near.send("helper@victim", spawns=True, intent="news")
-    await victim.node.controls.rule(b"/src", Attachment())
+    await victim.node.controls.rule(b"/src", AttachMode())
     await victim.call("instruct", text="Be brief.")
     await victim.open_session("unseen", choice="off")
     guest = await sim.machine("guest")
@@ -83,7 +83,7 @@ async def busy_machine(sim):
         """These come of processes, which the simulator has none of."""
         asker = near.key, "human", near.name
         runs.add(db, Run(bytes.fromhex(spawned["id"]), "helper", "helper", *asker, "claude", 1.0, True, "x"))
-        grants.note_conversation(db, "helper", "claude", "earlier")
+        runs.note_conversation(db, "helper", "claude", "earlier")
         db.execute("INSERT INTO former_names VALUES ('old', 'api')")
         db.execute("INSERT INTO one_offs VALUES (?, 'api', 'f', 1, ?, 'open', 1, NULL)", (bytes(12), bytes(32)))
         db.execute("INSERT INTO arriving VALUES (?, ?, 1, 1e6)", (bytes(12), near.key))

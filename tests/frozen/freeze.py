@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 from meshnode.core.grants import Grant
-from meshnode.net.frames import FRAMES, Ask, parse
-from meshnode.net.requests import REQUESTS
+from meshnode.net.frames import FRAMES, REQUESTS, Ask, parse
 from meshnode.node.actions import claiming
 from tests.sim.simulation import simulate
 

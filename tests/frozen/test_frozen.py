@@ -9,8 +9,7 @@ import cbor2
 import pytest
 
 from meshnode.core.identity import Identity
-from meshnode.net.frames import FRAMES, Ask, parse
-from meshnode.net.requests import REQUESTS
+from meshnode.net.frames import FRAMES, REQUESTS, Ask, parse
 from meshnode.node.actions import claiming
 from tests.sim.simulation import simulated
 

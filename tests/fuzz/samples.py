@@ -6,16 +6,14 @@ from pathlib import Path
 import cbor2
 
 from invites.codes import Code
-from meshnode.core import records
+from meshnode.core import membership
 from meshnode.core.envelopes import Letter, Part, message_id, seal_letter
 from meshnode.core.receipts import Verdict, write_receipt
 from meshnode.core.rosters import Presence, Profile, Roster
 from meshnode.core.wire import encode
-from meshnode.net.frames import Challenge, Hello
-from meshnode.net.framing import framed
+from meshnode.net.frames import Challenge, Hello, Outcome, Vitals, framed
 from meshnode.net.handshake import Proof
 from meshnode.net.network import Beacon
-from meshnode.net.requests import Outcome, Vitals
 from tests.fuzz.targets import CARD, ME, NONCE
 from tests.support.pipes import INITIALIZE, MODERN
 
@@ -23,8 +21,8 @@ _FRAMES = [*map(bytes.fromhex, json.loads((Path(__file__).parents[1] / "frozen/v
 _ID = message_id(ME.key, bytes(16))
 _LETTER = Letter(id=_ID, from_agent="web", to_agent="api", position=1, parts=[Part(kind="text", text="hello")])
 _VERDICT = Verdict(id=_ID, revision=1, state="refused", reason="why", near=["api"], presence=Presence(agent="api"))
-_GENESIS = records.found(ME, "me", b"nonce")
-_ADMISSION = records.admit(ME, _GENESIS.id, ME.card("twin"), "full")
+_GENESIS = membership.found(ME, "me", b"nonce")
+_ADMISSION = membership.admit(ME, _GENESIS.id, ME.card("twin"), "full")
 _PROOF = Proof(version=1, principal="member", dialler=ME.key, listener=ME.key, tls_key=ME.tls_key, nonce=NONCE)
 _CODE = Code(bytes(32), bytes(16), (("192.0.2.1", 7411), ("fd00::1", 7411), ("desk.example", 7411)))
 _ORIGIN = {"pid": 1, "client": "claude", "folder": "2f", "config_dir": "2f", "agent": "api", "conversation": "c"}
@@ -41,7 +39,7 @@ SAMPLES = {
     "outcome": [encode(Outcome(declined=[None, "duplicate"], vitals=Vitals(clock=1, version="1.0")))],
     "beacon": [encode(Beacon(machine=ME.key, endpoints=["192.0.2.1:7411", "[fd00::1]:7411"]))],
     "record": [
-        each.signed.body for each in (_GENESIS, _ADMISSION, records.remove(ME, _GENESIS.id, ME.key, [_ADMISSION]))
+        each.signed.body for each in (_GENESIS, _ADMISSION, membership.remove(ME, _GENESIS.id, ME.key, [_ADMISSION]))
     ],
     "roster": [
         encode(Roster(machine=ME.key, serial=1, agents=[Profile(agent="api", about="a")], endpoints=["192.0.2.1:1"]))

@@ -17,15 +17,13 @@ from meshnode.core.addresses import parse_address
 from meshnode.core.endpoints import split_endpoint
 from meshnode.core.envelopes import Envelope, open_letter, read_envelope
 from meshnode.core.identity import Card, Identity, Signed, _labelled, seal, verify
-from meshnode.core.receipts import Slip, open_receipt
-from meshnode.core.records import read_record
+from meshnode.core.membership import read_record
+from meshnode.core.receipts import SignedReceipt, open_receipt
 from meshnode.core.rosters import Roster
 from meshnode.core.wire import decode
 from meshnode.net import handshake
-from meshnode.net.frames import Hello, parse
-from meshnode.net.framing import FrameStream, framed
+from meshnode.net.frames import REQUESTS, FrameStream, Hello, Outcome, framed, parse
 from meshnode.net.network import Beacon
-from meshnode.net.requests import REQUESTS, Outcome
 from meshnode.node.control import server
 from meshnode.node.control.call import StatedOrigin
 from meshnode.thin import jsonrpc, opening
@@ -80,7 +78,7 @@ def _letter(data):
 
 
 def _verdicts(data):
-    open_receipt(ME, Slip(kind="receipt", author=ME.key, addressee=ME.key, marks=[], sealed=seal(CARD, data)))
+    open_receipt(ME, SignedReceipt(kind="receipt", author=ME.key, addressee=ME.key, marks=[], sealed=seal(CARD, data)))
 
 
 def _hello(data):
@@ -123,7 +121,7 @@ TARGETS = {
     "record": lambda data: read_record(signed_as("record", data)),
     "roster": lambda data: verify(Roster, signed_as("roster", data)),
     "envelope": lambda data: read_envelope(signed_as("envelope", data)),
-    "slip": lambda data: verify(Slip, signed_as("slip", data)),
+    "slip": lambda data: verify(SignedReceipt, signed_as("slip", data)),
     "letter": _letter,
     "verdicts": _verdicts,
     "challenge": lambda data: finish(handshake.prove(FrameStream(Script(data)), ME, "member", ME.tls_key)),

@@ -9,16 +9,26 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshnode.core import records
-from meshnode.core.cargo import Cargo, Cipher, digests_of
-from meshnode.core.claims import Petition
-from meshnode.core.envelopes import Envelope, Letter, Parcel, Part, message_id
+from meshnode.core import membership
+from meshnode.core.attachments import Attachments, Cipher, digests_of
+from meshnode.core.claims import ClaimRequest
+from meshnode.core.envelopes import AttachedFile, Envelope, Labels, Letter, Parcel, Part, message_id
 from meshnode.core.identity import seal
-from meshnode.core.labels import AttachedFile, Labels
-from meshnode.core.receipts import Mark, Slip, Verdict
+from meshnode.core.receipts import Mark, SignedReceipt, Verdict
 from meshnode.core.rosters import Presence, Profile, Roster
-from meshnode.net.frames import Ask, News, Reach, Records
-from meshnode.net.requests import Chunk, Confide, Consign, Deliver, Hold, Release, Slips
+from meshnode.net.frames import (
+    Ask,
+    Chunk,
+    Confide,
+    Consign,
+    Deliver,
+    Hold,
+    News,
+    Reach,
+    Records,
+    Release,
+    Slips,
+)
 from meshnode.node.claims.channel import Note
 from meshnode.node.control import server
 from meshnode.thin.errors import Refused
@@ -58,18 +68,19 @@ def frames_of_a_member(member, victim, third, asked, change):
         sealed = seal(card_of(addressee), encoded("verdicts", {"verdicts": [verdict.model_dump()]}))
         marks = [Mark(id=asked, revision=5)]
         return signed(
-            "slip", Slip(kind="receipt", author=member.key, addressee=addressee.key, marks=marks, sealed=sealed)
+            "slip",
+            SignedReceipt(kind="receipt", author=member.key, addressee=addressee.key, marks=marks, sealed=sealed),
         )
 
     def note(action):
-        sealed = seal(card_of(victim), encoded("petition", Petition(action=action, name="db", seconds=60)))
+        sealed = seal(card_of(victim), encoded("petition", ClaimRequest(action=action, name="db", seconds=60)))
         ticket = victim.node.claims.channel._given.setdefault(member.key, KEY)
         return signed("note", Note(author=member.key, addressee=victim.key, nonce=KEY, ticket=ticket, sealed=sealed))
 
     ((_, stream),) = Cipher(KEY).seal_file(lambda size: b"data")
-    laden = parcel(victim, Cargo(size=len(stream), digests=digests_of(stream)))
+    laden = parcel(victim, Attachments(size=len(stream), digests=digests_of(stream)))
     newcomer = new_identity(member.sim.random).card("newcomer")
-    admission = records.admit(member.identity, member.node.mesh.members.now.id, newcomer, "full")
+    admission = membership.admit(member.identity, member.node.mesh.members.now.id, newcomer, "full")
     roster = Roster(
         machine=member.key, serial=1, agents=[Profile(agent="web", about="odd", about_at=1)], endpoints=["nowhere:1"]
     )

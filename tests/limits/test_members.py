@@ -5,13 +5,11 @@ import cbor2
 import pytest
 import trio
 
-from meshnode.core import limits, records
+from meshnode.core import limits, membership
 from meshnode.core.envelopes import Parcel, Part
 from meshnode.core.rosters import Presence
-from meshnode.net.frames import Answer, News, Ping, Pong, Records, record_frames
-from meshnode.net.framing import framed
+from meshnode.net.frames import Answer, Enquiry, News, Ping, Pong, Records, framed, record_frames
 from meshnode.net.link import Link
-from meshnode.net.requests import Enquiry
 from meshnode.thin.errors import Refused
 from tests.fuzz.targets import signed_as
 from tests.sim.by_hand import card_of, deliver, envelope, knock, verdict_on
@@ -188,7 +186,7 @@ async def test_a_member_that_has_missed_many_records_catches_up(sim, past):
         members.now.digest,
         (new_identity(sim.random).card(f"m{n}") for n in range(limits.RECORDS_BEHIND + past)),
     )
-    await members.merge([records.admit(a.identity, members.now.id, card, "full") for card in cards])
+    await members.merge([membership.admit(a.identity, members.now.id, card, "full") for card in cards])
     assert (members.now.since(before) is None) == past
     await b.start()
     await sim.settle()

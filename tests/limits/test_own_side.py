@@ -10,10 +10,10 @@ from contextlib import closing, suppress
 import anyio
 import pytest
 
-from meshnode.core import limits, records
+from meshnode.core import limits, membership
 from meshnode.node.mcp.arguments import InboxArguments
 from meshnode.store import schema
-from meshnode.store.threaded import open_database
+from meshnode.store.database import open_database
 from meshnode.thin.control import LINE_BYTES, Connection
 from tests.sim.machine import new_identity
 from tests.sim.simulation import simulated
@@ -98,7 +98,7 @@ async def test_machines_of_one_name(sim):
     first, last, too_late = [await sim.machine("pc") for _ in range(3)]
     members = first.node.mesh.members
     cards = [new_identity(sim.random).card(f"pc-{number}") for number in range(2, limits.NAME_TRIES)]
-    await members.merge([records.admit(first.identity, members.now.id, card, "full") for card in cards])
+    await members.merge([membership.admit(first.identity, members.now.id, card, "full") for card in cards])
     await last.join(first)
     assert last.node.mesh.members.own_name == f"pc-{limits.NAME_TRIES}"
     with refused("name_taken", "--name"):

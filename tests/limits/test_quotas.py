@@ -5,8 +5,8 @@ import os
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.receipts import Mark, Slip
-from meshnode.net.requests import Slips
+from meshnode.core.receipts import Mark, SignedReceipt
+from meshnode.net.frames import Slips
 from meshnode.store import inbox, totals
 from tests.sim.by_hand import card_of, envelope
 from tests.sim.simulation import simulated
@@ -72,16 +72,18 @@ async def test_the_whole_store(sim, past, reason):
     assert await reason_for(last, target) == reason
 
 
-@pytest.mark.limit("SLIP_BYTES")
+@pytest.mark.limit("CARRIED_RECEIPT_BYTES")
 @simulated
 async def test_receipts_that_a_relay_carries(sim):
     relay, noisy, away = await sim.mesh("relay", "noisy", "away")
     await away.stop()
-    for _ in range(limits.SLIP_BYTES // limits.MIB + 2):
+    for _ in range(limits.CARRIED_RECEIPT_BYTES // limits.MIB + 2):
         marks = [Mark(id=os.urandom(12), revision=1)]
-        slip = Slip(kind="receipt", author=noisy.key, addressee=away.key, marks=marks, sealed=bytes(limits.MIB - 200))
+        slip = SignedReceipt(
+            kind="receipt", author=noisy.key, addressee=away.key, marks=marks, sealed=bytes(limits.MIB - 200)
+        )
         await noisy.node.mesh.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(slip)]))
-    assert 0 <= limits.SLIP_BYTES - totals.of(relay.db, "slip bytes", noisy.key) < limits.MIB
+    assert 0 <= limits.CARRIED_RECEIPT_BYTES - totals.of(relay.db, "slip bytes", noisy.key) < limits.MIB
 
 
 @pytest.mark.limit("SHARE_BYTES", "BATCH_BYTES")

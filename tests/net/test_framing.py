@@ -5,9 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshnode.core import limits
-from meshnode.net.frames import FRAMES, Ask, Ping, parse
-from meshnode.net.framing import FrameStream, framed
-from meshnode.net.requests import REQUESTS
+from meshnode.net.frames import FRAMES, REQUESTS, Ask, FrameStream, Ping, framed, parse
 from meshnode.thin.errors import Refused
 from tests.support.refusals import refused
 

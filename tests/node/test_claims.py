@@ -5,7 +5,7 @@ import trio
 
 from meshnode.core import limits
 from meshnode.core.limits import HOUR, MINUTE
-from meshnode.net.requests import REQUESTS, Confide
+from meshnode.net.frames import REQUESTS, Confide
 from meshnode.node.actions import claiming
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulate, simulated

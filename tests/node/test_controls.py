@@ -5,10 +5,10 @@ import json
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.policy import DEFAULT_INSTRUCTION, Preferences, parse_attachment
+from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, parse_attach_mode
 from meshnode.node.actions import claiming, history
 from meshnode.node.agents.session import Origin
-from meshnode.store import journal
+from meshnode.store import owner
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
@@ -18,8 +18,8 @@ def seen_by(machine):
 
 
 def waiter(sim, machine, session):
-    machine.node.agents.tools_listed(session.seat.pid)
-    origin = Origin(pid=session.seat.pid, client="claude", folder=b"/")
+    machine.node.agents.tools_listed(session.record.pid)
+    origin = Origin(pid=session.record.pid, client="claude", folder=b"/")
     return sim.begin(machine.node.agents.wait, origin, None, stay=True)
 
 
@@ -100,10 +100,10 @@ async def test_a_choice_beats_the_rule_and_survives_clear_resume_and_a_restart(s
 
 def test_the_variable_as_people_type_it():
     typed = ["OFF", " 0 ", "no-wake", "strict", "'prompt, Strict'"]
-    assert list(map(str, map(parse_attachment, typed))) == ["off", "off", "prompt", "wake,strict", "prompt,strict"]
+    assert list(map(str, map(parse_attach_mode, typed))) == ["off", "off", "prompt", "wake,strict", "prompt,strict"]
     for bad in ("offf", "on,off"):
         with refused("bad_attachment"):
-            parse_attachment(bad)
+            parse_attach_mode(bad)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ async def test_outgoing_mail_can_wait_for_the_owner_who_sees_just_what_would_lea
     await a.restart()
     await sim.settle()
     replies = (await a.call("held"))["replies"]
-    assert (approved["state"], b.count("inbox"), b.files.cargo_ids()) == ("held", 0, set())
+    assert (approved["state"], b.count("inbox"), b.files.attachment_ids()) == ("held", 0, set())
     assert {each["files"][0]["path"] for each in replies} == {str(each) for each in a.folder.glob("files/*/fix.patch")}
     assert not [each for each in replies if each["id"] in json.dumps([approved, denied, cancelled, late])]
     with refused("not_held"):
@@ -196,7 +196,7 @@ async def test_outgoing_mail_can_wait_for_the_owner_who_sees_just_what_would_lea
     await sim.settle(2 * limits.MINUTE)
     assert [await a.state(each) for each in (denied, cancelled, late)] == ["refused", "cancelled", "expired"]
     assert "did not approve it within an hour" in (await a.texts("api"))[-1]
-    assert (a.files.saved_ids(), a.files.cargo_ids(), await a.read()) == (set(), set(), [])
+    assert (a.files.saved_ids(), a.files.attachment_ids(), await a.read()) == (set(), set(), [])
     assert (await a.send("human@b"))["state"] == "delivered"
 
 
@@ -294,8 +294,8 @@ async def test_the_log_has_each_kind_of_event_and_no_secret(sim):
 @simulated
 async def test_the_log_is_bounded_and_one_refusal_cannot_fill_it(sim):
     (a,) = await sim.mesh("a")
-    lines = [journal.Line(1, "wake", "api")] * (limits.JOURNAL_LINES + 2 * limits.BATCH_ITEMS)
-    await a.node.world.database.run(journal.add_all, lines)
+    lines = [owner.Line(1, "wake", "api")] * (limits.JOURNAL_LINES + 2 * limits.BATCH_ITEMS)
+    await a.node.world.database.run(owner.add_lines, lines)
     assert limits.JOURNAL_LINES <= a.count("journal") < limits.JOURNAL_LINES + limits.BATCH_ITEMS
     for _ in range(10 * limits.REFUSAL_GAP):
         a.node.mesh.journal.note("refusal", "a connection: stranger")

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.core.labels import Labels
+from meshnode.core.envelopes import Labels
 from tests.sim.by_hand import card_of, deliver, envelope, verdict_on
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -116,7 +116,7 @@ async def test_a_project_is_its_live_agents_but_the_sender_and_each_may_answer(s
     await sessions(a, "me", "mate")
     *_, gone = await sessions(b, "far", "gone", folder=b"/elsewhere/Shop")
     await sessions(b, "stranger", folder=b"/src/blog")
-    b.processes.live.remove(gone.seat.pid)
+    b.processes.live.remove(gone.record.pid)
     await sim.settle()
     asked = sim.begin(a.send, "project:shop", by="me", wait=20)
     await sim.settle(1)

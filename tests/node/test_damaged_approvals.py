@@ -1,6 +1,6 @@
 """Mail that waits for the owner has a row in two tables, and either may be damaged."""
 
-from meshnode.core.policy import Preferences
+from meshnode.core.controls import Preferences
 from tests.sim.simulation import simulated
 
 

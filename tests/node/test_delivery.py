@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.net.requests import Deliver
-from meshnode.store import custody
+from meshnode.net.frames import Deliver
+from meshnode.store import outbound
 from tests.sim.disk import copy_of
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -105,7 +105,7 @@ async def test_each_senders_mail_is_read_in_sending_order_whatever_the_order_of_
     await b.stop()
     for text in ("first", "second", "third"):
         await a.send("human@b", text)
-    first, second, third = a.node.mail.office.parcels(custody.depart(a.db, b.key, 0, 0))
+    first, second, third = a.node.mail.office.parcels(outbound.depart(a.db, b.key, 0, 0))
     await a.stop()
     await b.start()
     deliver = b.node.mesh.routes.servers[Deliver]

@@ -1,7 +1,7 @@
 """The node's own checks, each with its subject broken on purpose."""
 
 from meshnode.core import limits
-from meshnode.net.requests import Enquiry, Outcome, Vitals
+from meshnode.net.frames import Enquiry, Outcome, Vitals
 from meshnode.node.doctor.rounds import examine
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated

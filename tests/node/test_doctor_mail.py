@@ -32,7 +32,7 @@ async def test_the_turn_limit_is_named_on_both_machines_until_the_cure_is_taken(
 async def test_mail_for_a_closed_mailbox_points_to_the_session_that_has_its_folder(sim):
     (a,) = await sim.mesh("a")
     first = await a.open_session("api")
-    a.processes.live.remove(first.seat.pid)
+    a.processes.live.remove(first.record.pid)
     await a.node.agents.sessions.sweep()
     await a.send("api@a")
     assert "api has 1 unread message, and no open session. Open one" in (await notes(a, "unread"))[0]

@@ -7,10 +7,9 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.core.cargo import PIECE, SEGMENT, Cargo, Cipher, digests_of
-from meshnode.core.envelopes import Letter, Part, message_id, seal_letter
-from meshnode.core.labels import AttachedFile, Labels
-from meshnode.net.requests import REQUESTS, Chunk, Consign
+from meshnode.core.attachments import PIECE, SEGMENT, Attachments, Cipher, digests_of
+from meshnode.core.envelopes import AttachedFile, Labels, Letter, Part, message_id, seal_letter
+from meshnode.net.frames import REQUESTS, Chunk, Consign
 from meshnode.store import totals
 from meshnode.thin.errors import Refused
 from tests.sim.by_hand import STAMP, card_of, deliver, verdict_on
@@ -37,7 +36,7 @@ def cargo_file(machine, message):
 
 
 def is_tidy(machine):
-    return not (machine.files.cargo_ids() or machine.count("arriving") or totals.overall(machine.db, "bytes"))
+    return not (machine.files.attachment_ids() or machine.count("arriving") or totals.overall(machine.db, "bytes"))
 
 
 def count_bytes(sim, source, target):
@@ -262,7 +261,7 @@ async def test_files_count_against_the_quotas_of_relays_and_recipients(sim):
     assert (await a.send("human@b", files=[file]))["reason"] == "share_full"
     await b.stop()
     assert (await a.send("human@b", files=[file]))["state"] == "queued"
-    assert b.files.cargo_ids() == relay.files.cargo_ids() == set()
+    assert b.files.attachment_ids() == relay.files.attachment_ids() == set()
 
 
 @simulated
@@ -305,7 +304,7 @@ def hand_made(sender, recipient, attachments, data, *, key=b"k" * 32):
     stream = b"".join(piece for _, piece in Cipher(b"k" * 32).seal_file(lambda size: data))
     usual = {"from_agent": "web", "to_agent": "human", "position": 1, "parts": [Part(kind="text")]}
     letter = Letter(id=message_id(sender.key, STAMP), labels=Labels(files=attachments), cargo_key=key, **usual)
-    cargo = Cargo(size=len(stream), digests=digests_of(stream))
+    cargo = Attachments(size=len(stream), digests=digests_of(stream))
     return sender.identity.sign(seal_letter(sender.key, card_of(recipient), STAMP, letter, cargo)), stream
 
 

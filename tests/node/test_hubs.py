@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from meshnode.core import limits
-from meshnode.core.hubs import Holder, Sighting
+from meshnode.core.daemons import Holder, Sighting
 from meshnode.node.agents.session import Origin
 from meshnode.node.doctor.wakes import wakes
 from meshnode.thin.errors import Refused
@@ -35,7 +35,7 @@ class Hub:
         await self.machine.sim.settle(1)
         return self
 
-    async def become(self, conversation, state, *, then=limits.HUB_HANDOVER + 1):
+    async def become(self, conversation, state, *, then=limits.DAEMON_HANDOVER + 1):
         self.states[conversation] = state
         self._tell.send_nowait((conversation, state))
         await trio.sleep(then)
@@ -108,7 +108,7 @@ async def test_a_session_that_is_idle_only_on_its_way_out_is_not_woken(sim):
     hub = await Hub(a).start()
     await hub.become("one", "working")
     await a.send("api@a")
-    await hub.become("one", "idle", then=limits.HUB_SETTLE / 2)
+    await hub.become("one", "idle", then=limits.DAEMON_SETTLE / 2)
     await hub.become("one", "closed")
     assert (hub.woken, hub.seen("api")) == ([], ("closed", False))
 
@@ -121,7 +121,7 @@ async def test_a_new_conversation_takes_the_mailbox_of_the_one_that_it_replaces(
         await hub.become(conversation, state)
     await hub.become("three", "idle", then=2)
     await hub.become("two", "closed")
-    assert a.node.agents.sessions.at("api-2").seat.conversation == "three"
+    assert a.node.agents.sessions.at("api-2").record.conversation == "three"
     assert a.node.agents.mailboxes.folders.keys() == {"human", "api", "api-2"}
 
 

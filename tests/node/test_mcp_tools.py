@@ -10,8 +10,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from meshnode.core import limits
-from meshnode.core.fence import fenced, standing_instructions
-from meshnode.core.policy import DEFAULT_INSTRUCTION
+from meshnode.core.controls import DEFAULT_INSTRUCTION
+from meshnode.core.texts import fenced, standing_instructions
 from meshnode.node.mcp.arguments import InboxArguments, Invocation
 from tests.support.pipes import PipeClient, id_in, mail_in
 from tests.support.shared_mesh import fresh_name, presence, state_of

@@ -5,13 +5,11 @@ import pytest
 from meshnode.core import envelopes
 from meshnode.core.envelopes import Envelope, Part
 from meshnode.core.identity import Signed
+from meshnode.core.membership import admit
 from meshnode.core.receipts import Verdict, write_receipt
-from meshnode.core.records import admit
 from meshnode.core.wire import decode, encode
 from meshnode.net import handshake
-from meshnode.net.frames import Challenge, Hello, Ping, Welcome
-from meshnode.net.framing import FrameStream
-from meshnode.net.requests import Deliver, Release, Slips
+from meshnode.net.frames import Challenge, Deliver, FrameStream, Hello, Ping, Release, Slips, Welcome
 from tests.sim.by_hand import card_of, deliver, envelope, knock, verdict_on
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused

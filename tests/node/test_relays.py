@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.net.requests import Hold
-from meshnode.store import custody
+from meshnode.net.frames import Hold
+from meshnode.store import outbound
 from tests.sim.simulation import simulated
 
 
@@ -99,7 +99,7 @@ async def test_a_relay_hands_no_copy_on(sim):
     await sim.settle(limits.HOUR)
     assert (relay.carried(), latecomer.carried()) == (1, 0)
 
-    parcels = relay.node.mail.office.parcels(custody.depart(relay.db, b.key, 0, 0))
+    parcels = relay.node.mail.office.parcels(outbound.depart(relay.db, b.key, 0, 0))
     assert (await relay.node.mesh.routes.ask(latecomer.key, Hold(parcels=parcels))).declined == ["not_the_sender"]
 
 

@@ -1,7 +1,7 @@
 """Removal, leaving, disputes and clones."""
 
 from meshnode.core import limits
-from meshnode.core.records import _Heading
+from meshnode.core.membership import _Heading
 from tests.sim.disk import copy_of
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused

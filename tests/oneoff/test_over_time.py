@@ -10,8 +10,8 @@ import pytest
 import trio
 
 from meshnode.core import limits
+from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, holding
 from meshnode.core.limits import ONE_OFF_ANSWER_TIME, ONE_OFF_DOWNLOAD, ONE_OFF_LIFETIME, ONE_OFF_UPLOAD
-from meshnode.core.policy import DEFAULT_INSTRUCTION, Preferences, holding
 from meshnode.node.control.call import Context
 from meshnode.node.control.link_calls import AwaitLinkAnswers, Links, MakeLink, RevokeLink
 from meshnode.node.mesh import listener

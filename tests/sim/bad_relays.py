@@ -64,7 +64,7 @@ class BadRelays:
 
     def _repeats(self, machine):
         """The newest first, so that old news comes last."""
-        fresh = {"seq": None, "deadline": machine.node.mail.office.odometer() + limits.LIFETIME / 2}
+        fresh = {"seq": None, "deadline": machine.node.mail.office.uptime() + limits.LIFETIME / 2}
         for table, rows in (("custody", self._envelopes[machine].values()), ("slips", self._slips[machine].values())):
             for row in reversed(rows):
                 values = ", ".join(f":{column}" for column in row)

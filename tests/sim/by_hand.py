@@ -2,9 +2,7 @@
 
 from meshnode.core.envelopes import Letter, Parcel, Part, message_id, seal_letter
 from meshnode.net import handshake
-from meshnode.net.frames import Hello, Welcome
-from meshnode.net.framing import FrameStream
-from meshnode.net.requests import Deliver
+from meshnode.net.frames import Deliver, FrameStream, Hello, Welcome
 
 STAMP = b"s" * 16
 

@@ -6,9 +6,9 @@ import trio
 import trio.testing
 
 from meshnode.core import limits
+from meshnode.core.controls import Preferences
+from meshnode.core.envelopes import Labels
 from meshnode.core.identity import Identity
-from meshnode.core.labels import Labels
-from meshnode.core.policy import Preferences
 from meshnode.node.actions import reports
 from meshnode.node.actions.caller import Caller
 from meshnode.node.agents.session import Origin
@@ -18,10 +18,10 @@ from meshnode.node.node import running
 from meshnode.node.oneoff.links import OneOffLinks
 from meshnode.node.settings import Settings
 from meshnode.node.world import Keeping, Process, World
-from meshnode.store import custody, schema
+from meshnode.store import outbound, schema
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
-from meshnode.store.snapshots import Snapshots
+from meshnode.store.oneoffs import Snapshots
 from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home
 from tests.sim.disk import at_once, blank_database, copy_of, new_folder, refuse_writes
@@ -269,7 +269,7 @@ class Machine:
         return set(self.last_node.mesh.members.now.members)
 
     def carried(self):
-        return custody.counts(self.db, self.key)[1]
+        return outbound.counts(self.db, self.key)[1]
 
     def count(self, table):
         return self.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshnode.core import limits
-from meshnode.store import custody
+from meshnode.store import outbound
 
 PLAIN = "PLAINTEXT"
 _ON_ITS_WAY = ("queued", "relayed")
@@ -147,7 +147,7 @@ class Oracle:
             truth.recipient_forgot |= truth.recipient is machine
 
     def _check_departure(self, truth):
-        unaware = custody.never_left(truth.sender.db, truth.id)
+        unaware = outbound.never_left(truth.sender.db, truth.id)
         assert not unaware or truth.sender_forgot, f"promise 3: {truth.text} has left, and could be called cancelled"
 
     def _has_aged(self, truth):
@@ -204,7 +204,7 @@ class Oracle:
                 )
         for machine in self._sim.machines:
             assert machine.count("custody") == 0, f"{machine.name} still holds envelopes"
-            assert not machine.node or not machine.files.cargo_ids(), f"{machine.name} still holds cargo"
+            assert not machine.node or not machine.files.attachment_ids(), f"{machine.name} still holds cargo"
             involved = [t for t in self.messages.values() if machine in (t.sender, t.recipient)]
             disk = machine.db.serialize()
             assert involved or PLAIN.encode() not in disk, f"promise 4: plain text on {machine.name}"

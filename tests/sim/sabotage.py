@@ -19,7 +19,7 @@ from meshnode.node.mail.relaying.as_sender import Relays
 from meshnode.node.mail.tracking import Tracking
 from meshnode.node.mesh.disputes import Disputes
 from meshnode.node.mesh.links import Links
-from meshnode.store import custody, inbox, sent, slots, verdicts
+from meshnode.store import inbox, outbound, sent, verdicts
 from tests.sim.history import run_history
 from tests.sim.simulation import NodeError
 
@@ -76,25 +76,25 @@ SABOTAGES = {
             "db.executemany('DELETE FROM custody WHERE id = ?', [(copy.id,) for copy in copies]))",
         )
     ],
-    "any_receipt_purges_a_cancellation": [(custody.purge, "mark.final", "True")],
+    "any_receipt_purges_a_cancellation": [(outbound.purge, "mark.final", "True")],
     "a_relay_holds_without_the_cargo": [
-        (Relays._load, "await self._cargo_sender.bring(copies[0], relay)", "None"),
-        (RelayService._check, "not await self._cargo_receiver.is_whole(envelope)", "False"),
+        (Relays._load, "await self._attachment_sender.bring(copies[0], relay)", "None"),
+        (RelayService._check, "not await self._attachment_receiver.is_whole(envelope)", "False"),
     ],
-    "a_fourth_relay": [(slots.fill, "limits.RELAYS", "4")],
-    "an_unanswered_slot_is_free": [(slots.fill, 'state != "declined"', 'state == "held"')],
-    "relays_carry_no_receipts": [(Tracking.take, "slips.keep(db, slip, signed, deadline)", "pass")],
+    "a_fourth_relay": [(outbound.choose_relays, "limits.RELAYS", "4")],
+    "an_unanswered_slot_is_free": [(outbound.choose_relays, 'state != "declined"', 'state == "held"')],
+    "relays_carry_no_receipts": [(Tracking.take, "verdicts.carry_receipt(db, slip, signed, deadline)", "pass")],
     "delivered_is_shown_as_read": [
         (sent.put_verdict, "(verdict.state,", "(verdict.state.replace('delivered', 'read'),")
     ],
     "an_old_verdict_wins": [(Verdict.supersedes, "if revision is None:", "if True:")],
-    "cancelled_without_asking": [(Outbox.cancel, "custody.never_left(db, message.id)", "current.verdict is None")],
+    "cancelled_without_asking": [(Outbox.cancel, "outbound.never_left(db, message.id)", "current.verdict is None")],
     "departure_is_not_recorded": [(Courier._depart, "all(copy.departed for copy in copies)", "True")],
     "expiry_in_silence": [
         (Postmaster.tell_of_change, "if being_sent or", "if after.state == 'expired' or being_sent or")
     ],
     "lifetime_by_the_wall_clock": [
-        (Office.odometer, "self.world.clock.elapsed()", "self.world.clock.elapsed() + self.world.clock.error")
+        (Office.uptime, "self.world.clock.elapsed()", "self.world.clock.elapsed() + self.world.clock.error")
     ],
     "a_failed_read_consumes": [(Caller.settle, "if shown else", "if True else")],
     "no_sealing": [

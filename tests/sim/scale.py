@@ -5,8 +5,8 @@ from collections import Counter
 import trio
 
 from meshnode.core import limits
-from meshnode.core.records import admit, found
-from meshnode.store import records
+from meshnode.core.membership import admit, found
+from meshnode.store import machines
 from tests.sim.machine import Machine
 from tests.sim.simulation import simulate
 
@@ -83,7 +83,7 @@ def _admitted_while_off(sim, count):
     secret = sim.random.randbytes(32)
     for machine in sim.machines:
         with machine.db:
-            records.replace_mesh(machine.db, [genesis, *admissions], secret)
+            machines.replace_mesh(machine.db, [genesis, *admissions], secret)
     return sim.machines
 
 

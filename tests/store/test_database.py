@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from meshnode.store import facts, schema
-from meshnode.store.threaded import open_database
+from meshnode.store.database import open_database
 from tests.support.refusals import refused
 
 

@@ -6,8 +6,7 @@ import anyio
 import pytest
 
 from meshnode.store import facts, schema
-from meshnode.store.database import Database
-from meshnode.store.threaded import open_database
+from meshnode.store.database import Database, open_database
 from meshnode.thin.errors import Refused
 
 
@@ -29,14 +28,14 @@ def test_a_glance_waits_for_the_write_before_it_to_be_committed():
             await may_commit.wait()
             db.commit()
 
-        async def glance():
-            seen.append(await database.glance(facts.get, "port", 0))
+        async def read_only():
+            seen.append(await database.read_only(facts.get, "port", 0))
 
         database, may_commit = Database(db, slow_disk, "mail.db"), anyio.Event()
-        await glance()
+        await read_only()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(database.run, facts.put, "port", 7411)
-            tasks.start_soon(glance)
+            tasks.start_soon(read_only)
             await anyio.wait_all_tasks_blocked()
             seen.append("committing")
             may_commit.set()
@@ -48,8 +47,8 @@ def test_a_glance_waits_for_the_write_before_it_to_be_committed():
 def test_a_glance_that_fails_is_refused_and_leaves_the_store_usable(tmp_path):
     async def use(database):
         with pytest.raises(Refused, match="no such table"):
-            await database.glance(lambda db: db.execute("SELECT * FROM absent"))
+            await database.read_only(lambda db: db.execute("SELECT * FROM absent"))
         await database.run(facts.put, "port", 7411)
-        assert await database.glance(facts.get, "port", 0) == 7411
+        assert await database.read_only(facts.get, "port", 0) == 7411
 
     with_database(tmp_path, use)

@@ -1,7 +1,7 @@
 import pytest
 
 from meshnode.core import limits
-from meshnode.store import journeys
+from meshnode.store import history
 from tests.sim.simulation import simulated
 
 
@@ -12,8 +12,8 @@ async def test_the_oldest_steps_make_room(sim):
 
     def travel(db):
         for number in range(limits.JOURNEY_STEPS + 2 * limits.BATCH_ITEMS):
-            journeys.add(db, number.to_bytes(16), journeys.Step(1.0, "relayed", a.identity.key))
-        return journeys.of(db, bytes(16)), journeys.of(db, number.to_bytes(16))
+            history.add_step(db, number.to_bytes(16), history.Step(1.0, "relayed", a.identity.key))
+        return history.steps_of(db, bytes(16)), history.steps_of(db, number.to_bytes(16))
 
     oldest, newest = await a.node.world.database.run(travel)
     assert (len(oldest), len(newest)) == (0, 1)

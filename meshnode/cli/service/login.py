@@ -8,7 +8,7 @@ from meshnode.cli.service.base import Service
 from meshnode.cli.service.launchd import Launchd
 from meshnode.cli.service.systemd import Systemd
 from meshnode.core import limits
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.thin import files
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home

@@ -9,7 +9,7 @@ from textual.content import Content
 
 from meshnode.cli.terminal import Report, printable
 from meshnode.core import limits
-from meshnode.core.units import age_in_words, size_in_words
+from meshnode.core.wording import age_in_words, size_in_words
 
 GOOD, BUSY, WAITING, BAD, QUIET = "ansi_green", "ansi_cyan", "ansi_yellow", "ansi_red", "dim"
 

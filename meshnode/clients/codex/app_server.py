@@ -36,7 +36,7 @@ class AppServer:
         number = next(self._ids)
         self._awaited[number] = answered = anyio.Event()
         try:
-            with anyio.move_on_after(limits.HUB_CALL):
+            with anyio.move_on_after(limits.DAEMON_CALL):
                 await self._socket.send(json.dumps({"id": number, "method": method, "params": params}).encode())
                 await answered.wait()
         finally:
@@ -51,7 +51,7 @@ class AppServer:
     @asynccontextmanager
     async def running(self) -> AsyncIterator["AppServer"]:
         with self._notify, self.notifications:
-            with anyio.move_on_after(limits.HUB_CALL) as opening:
+            with anyio.move_on_after(limits.DAEMON_CALL) as opening:
                 await self._socket.open()
             if opening.cancelled_caught:
                 raise Refused("hub_failed", "Codex's daemon doesn't answer.")

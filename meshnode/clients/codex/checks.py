@@ -9,7 +9,7 @@ from meshnode.clients.codex import wiring
 from meshnode.clients.codex.account import Account, is_trusted
 from meshnode.clients.codex.records import SERVER, UNLOAD_DELAY, may_wake
 from meshnode.clients.inspection import Inspection
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.thin.codex_hooks import EVENTS
 from meshnode.thin.home import Home
 from meshnode.thin.tools import TOOLS

@@ -13,7 +13,7 @@ from meshnode.clients.codex import app_server
 from meshnode.clients.codex.app_server import AppServer
 from meshnode.clients.codex.records import RECORDS, SERVER, may_wake
 from meshnode.core.addresses import agent_name
-from meshnode.core.hubs import Holder, Sighting
+from meshnode.core.daemons import Holder, Sighting
 from meshnode.thin.codex_hooks import WAKE_LINE
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home

@@ -50,7 +50,7 @@ class WebSocket:
     async def receive(self) -> bytes:
         message = bytearray()
         while True:
-            final, kind, payload = await self._receive_frame(limits.HUB_MESSAGE_BYTES - len(message))
+            final, kind, payload = await self._receive_frame(limits.DAEMON_MESSAGE_BYTES - len(message))
             if kind == _CLOSE:
                 raise _hung_up()
             if kind == _PING:

@@ -27,7 +27,7 @@ def main(program: str, server: list[str], window: list[str]) -> int | str:
         try:
             command = [program, "app-server", "--listen", f"unix://{socket}", *server]
             daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors)
-            deadline = time.monotonic() + limits.HUB_CALL
+            deadline = time.monotonic() + limits.DAEMON_CALL
             while not os.path.exists(socket):
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     errors.seek(0)
@@ -46,7 +46,7 @@ def _end_children() -> None:
     for child in children:
         with suppress(psutil.Error):
             child.terminate()
-    for child in psutil.wait_procs(children, limits.HUB_STOP)[1]:
+    for child in psutil.wait_procs(children, limits.DAEMON_STOP)[1]:
         with suppress(psutil.Error):
             child.kill()
 

@@ -11,7 +11,7 @@ from meshnode.clients.gemini import jsonc, scripts, wiring
 from meshnode.clients.gemini.account import Account
 from meshnode.clients.gemini.settings import SettingsFile, editable
 from meshnode.clients.inspection import NOT_PRE_ALLOWED, Inspection
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
 from meshnode.thin.gemini_settings import system_settings
 from meshnode.thin.home import Home

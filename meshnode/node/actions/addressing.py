@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from meshnode.core.addresses import POSTMASTER, near_matches, parse_address
-from meshnode.core.ids import digits_in
+from meshnode.core.addresses import POSTMASTER, digits_in, near_matches, parse_address
 from meshnode.node.mesh.mesh import Mesh
 from meshnode.store import rows
 from meshnode.store.database import Database

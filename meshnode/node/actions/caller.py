@@ -9,8 +9,8 @@ import anyio
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, Correspondent
+from meshnode.core.envelopes import PLAIN, Labels
 from meshnode.core.identity import digest
-from meshnode.core.labels import PLAIN, Labels
 from meshnode.core.receipts import FINAL_STATES
 from meshnode.core.texts import one_line
 from meshnode.node.actions import reports
@@ -133,7 +133,7 @@ class Caller:
         return await find_recipients(self.node, to, question, sender=self.mailbox)
 
     def _conversation(self, recipient: Correspondent) -> str | None:
-        return self.session.seat.conversation if self.session else None
+        return self.session.record.conversation if self.session else None
 
     def _with_hops(self, labels: Labels, recipient: Correspondent, question: Message | None) -> Labels:
         is_reply = question and (question.sender, question.from_agent) == recipient
@@ -149,7 +149,7 @@ class Caller:
     def _hops_to(self, recipient: Correspondent) -> int:
         if self.mailbox == HUMAN:
             return 0
-        hears_of_prompts = self.session and self.session.seat.client != "mcp"
+        hears_of_prompts = self.session and self.session.record.client != "mcp"
         since = -math.inf if hears_of_prompts else self.node.world.clock.elapsed() - limits.CHAIN_MEMORY
         return self.node.mail.office.chains.hops_to(self.mailbox, recipient, since)
 

@@ -8,14 +8,14 @@ import anyio
 
 from meshnode.core import limits
 from meshnode.core.addresses import machine_name
-from meshnode.core.claims import Party, Petition, Ruling, Standing, parse_claim
+from meshnode.core.claims import ClaimRequest, Party, Ruling, Standing, parse_claim
 from meshnode.core.texts import one_line
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report
 from meshnode.node.actions.tailnet_names import with_mesh_name
 from meshnode.node.node import Node
-from meshnode.store import stakes
+from meshnode.store import claims
 from meshnode.thin.errors import Refused
 
 
@@ -29,7 +29,7 @@ async def claim(
     length = seconds or (limits.SESSION_CLAIM if caller.session else limits.CLAIM)
     if length > limits.LONGEST_CLAIM:
         raise Refused("bad_claim", f"A claim lasts up to {limits.LONGEST_CLAIM // limits.DAY} days. It can be renewed.")
-    petition = Petition(
+    claim_request = ClaimRequest(
         action="queue" if queue or wait else "take",
         name=name,
         agent=caller.mailbox,
@@ -37,7 +37,7 @@ async def claim(
         seconds=math.ceil(length),
     )
     await caller.open_mailbox()
-    earlier = await node.world.database.run(stakes.find, machine, name, caller.mailbox)
+    earlier = await node.world.database.run(claims.find_intent, machine, name, caller.mailbox)
     queue = queue or bool(earlier and not earlier.given_up and wait)  # a place that it had already is kept
     with (
         _saying_why(node, machine, f"{name} was not granted"),
@@ -45,16 +45,16 @@ async def claim(
     ):
         if not node.mesh.routes.exists(machine):
             raise Refused("no_route")
-        ruling = await requester.take(machine, petition, of_session=bool(caller.session))
+        ruling = await requester.take(machine, claim_request, of_session=bool(caller.session))
         deadline = anyio.current_time() + wait
         try:
             while ruling.state == "waiting" and (turn.take() or await turn.wait(deadline - anyio.current_time())):
-                ruling = await requester.take(machine, petition, of_session=bool(caller.session))
+                ruling = await requester.take(machine, claim_request, of_session=bool(caller.session))
         finally:
             if ruling.state == "waiting" and not queue and wait:
                 ruling = ruling.model_copy(update={"state": "taken"})
-                if stake := await node.world.database.run(stakes.find, machine, name, caller.mailbox):
-                    await requester.give_up(stake)
+                if intent := await node.world.database.run(claims.find_intent, machine, name, caller.mailbox):
+                    await requester.give_up(intent)
     if ruling.state == "too_many_claims":
         limit = f"{limits.CLAIMS} claims and places in queues, and {limits.CLAIMS_SHARE} for any one machine"
         raise Refused(ruling.state, f"{node.mesh.members.name(machine)} is at its limit of {limit}. Release some.")
@@ -70,7 +70,7 @@ async def release(caller: Caller, typed: str, *, force: bool = False) -> Report:
         raise Refused("not_yours", f"Only the owner of {node.mesh.members.name(machine)} can do that, there.")
     with _saying_why(node, machine, f"{name} was not released"):
         if force:
-            ruling: Ruling | None = await node.claims.channel.ask(machine, Petition(action="break", name=name))
+            ruling: Ruling | None = await node.claims.channel.ask(machine, ClaimRequest(action="break", name=name))
         else:
             ruling = await node.claims.requester.release(machine, name, caller.mailbox)
     report = _of_ruling(node, machine, name, ruling or Ruling(state="releasing"))
@@ -88,7 +88,7 @@ async def survey(caller: Caller) -> Report:
 
     async def ask(machine: bytes) -> None:
         with suppress(Refused):
-            rulings[machine] = await node.claims.channel.ask(machine, Petition(action="list"))
+            rulings[machine] = await node.claims.channel.ask(machine, ClaimRequest(action="list"))
 
     await node.mesh.dialler.settled()
     async with anyio.create_task_group() as tasks:

@@ -3,7 +3,6 @@
 from sqlite3 import Connection
 
 from meshnode.core import limits
-from meshnode.core.searching import excerpt
 from meshnode.node.actions import reports
 from meshnode.node.actions.addressing import find_id
 from meshnode.node.actions.reports import Report
@@ -11,6 +10,7 @@ from meshnode.node.node import Node
 from meshnode.store import history
 from meshnode.store.history import Entry
 from meshnode.store.inbox import Message
+from meshnode.store.search import excerpt
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
@@ -54,7 +54,7 @@ async def search(node: Node, reader: str | None, words: str, count: int) -> Repo
             for message_id in ids:
                 if len(found) > count:
                     break
-                if entry := await node.world.database.glance(history.entry, message_id, reader):
+                if entry := await node.world.database.read_only(history.entry, message_id, reader):
                     report = reports.of_entry(node, entry)
                     found[message_id] = {**report, "text": excerpt(entry.text, words)}
     return {"messages": list(found.values())[:count], "more": len(found) > count}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from meshnode.core.labels import Labels
+from meshnode.core.envelopes import Labels
 from meshnode.core.rosters import Profile
 from meshnode.node.mail.outbox import Draft
 from meshnode.node.mail.summaries import presence_at, standing_in_words, warn
@@ -114,12 +114,12 @@ def _of_labels(labels: Labels) -> Report:
 
 def of_peers(node: Node) -> Report:
     mesh, members = node.mesh, node.mesh.members
-    attendance = mesh.attendance.current()
+    peer_uptimes = mesh.peer_uptimes.current()
     machines, agents = [], []
     for key in [members.me, *sorted(members.others, key=members.name)]:
         name, online = members.name(key), key == members.me or mesh.routes.exists(key)
         bridges = [] if key == members.me or mesh.links.to(key) else mesh.routes.bridges(key)
-        seen = 0 if online else _age(node, attendance[key].seen_at) if key in attendance else None
+        seen = 0 if online else _age(node, peer_uptimes[key].seen_at) if key in peer_uptimes else None
         machines.append(
             {
                 "name": name,

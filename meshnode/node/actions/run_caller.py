@@ -1,7 +1,7 @@
 """The caller of a run that mail has started. Its mailbox has other askers' mail too, and it sees only its own."""
 
 from meshnode.core.addresses import Correspondent
-from meshnode.core.policy import DEFAULT_INSTRUCTION
+from meshnode.core.controls import DEFAULT_INSTRUCTION
 from meshnode.node.actions import reports
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report

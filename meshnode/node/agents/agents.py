@@ -3,9 +3,9 @@
 import anyio
 from anyio.abc import TaskGroup
 
-from meshnode.core.policy import Holding, holding
+from meshnode.core.controls import Holding, holding
 from meshnode.core.rosters import Presence
-from meshnode.node.agents.hubs import HubWatch
+from meshnode.node.agents.hubs import DaemonWatch
 from meshnode.node.agents.session import Origin, Session
 from meshnode.node.agents.sessions import Sessions
 from meshnode.node.agents.waking import Waker
@@ -25,7 +25,7 @@ class Agents:
         self._wakers: dict[str, Waker] = {}  # by mailbox
         self._listed_early: dict[Process, float] = {}  # a client can list our tools before its first hook
         self.sessions.opened.subscribe(self._on_opened)
-        self.hubs = HubWatch(world, self.sessions, self._waker_of, tasks)
+        self.hubs = DaemonWatch(world, self.sessions, self._waker_of, tasks)
         self.sessions.ended.subscribe(self._on_ended)
         self.sessions.renamed.subscribe(self._on_renamed)
         self.sessions.attachments_changed.subscribe(self._look_again)
@@ -41,7 +41,7 @@ class Agents:
             agent=mailbox,
             state="listening" if listening else "unresponsive" if self._wakers[mailbox].unheeded else session.state,
             wakeable=self._wakers[mailbox].can_wake,
-            client=session.seat.client,
+            client=session.record.client,
             account=session.account,
         )
 
@@ -56,7 +56,7 @@ class Agents:
     async def report(self, origin: Origin, state: str | None) -> Session:
         session = await self.open(origin)
         await self.sessions.rebind(session, origin.conversation)
-        if not session.tracked_by_hub:
+        if not session.tracked_by_daemon:
             self.sessions.set_state(session, state or session.state)
         return session
 
@@ -65,12 +65,12 @@ class Agents:
             waker.schedule.turn_seen()
             waker.look_again()
         # Sessions of one process can share a pipe, and the reads of one that is still at work may yet be cancelled.
-        others = [each for each in self.sessions.held_by(session.seat.pid) if each is not session]
+        others = [each for each in self.sessions.held_by(session.record.pid) if each is not session]
         if ended and all(each.state == "idle" for each in others):
-            self.turn_ended.notify(session.seat.pid)
+            self.turn_ended.notify(session.record.pid)
 
     def is_one_off(self, session: Session) -> bool:
-        return self.hubs.holder(session.seat.client, session.seat.pid, session.seat.config_dir).one_off
+        return self.hubs.holder(session.record.client, session.record.pid, session.record.config_dir).one_off
 
     async def wakes_at_turn_end(self, session: Session) -> bool:
         waker = self._waker_of(session)
@@ -96,7 +96,7 @@ class Agents:
         return await waker.finds_waiter() if waker else False
 
     def has_pipe(self, session: Session) -> bool:
-        return session.seat.pid in self.turn_ended  # each pipe watches for that
+        return session.record.pid in self.turn_ended  # each pipe watches for that
 
     def tools_listed(self, pid: int) -> None:
         process = self._world.processes.find(pid)
@@ -110,7 +110,7 @@ class Agents:
         if not (session := self.sessions.at(mailbox)):
             return Holding()
         strict = self.sessions.attachment(session).strict
-        return holding(session.seat.mode, strict=strict, trusts_members=self._world.preferences.trust_members)
+        return holding(session.record.mode, strict=strict, trusts_members=self._world.preferences.trust_members)
 
     def _look_again(self) -> None:
         for waker in self._wakers.values():
@@ -128,8 +128,8 @@ class Agents:
     def _on_ended(self, session: Session) -> None:
         self._wakers.pop(session.mailbox).stop()
         self._mail.office.chains.reset(session.mailbox)
-        if not self._world.processes.find(session.seat.pid):  # or its pid, and the bell, are another's by now
-            self._world.bells.remove(session.seat.pid)
+        if not self._world.processes.find(session.record.pid):  # or its pid, and the bell, are another's by now
+            self._world.bells.remove(session.record.pid)
 
     def _on_renamed(self, old: str, new: str) -> None:
         self._mail.office.turns.rename(old, new)

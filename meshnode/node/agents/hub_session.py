@@ -7,7 +7,7 @@ from dataclasses import replace
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.hubs import Hub, Sighting
+from meshnode.core.daemons import ClientDaemon, Sighting
 from meshnode.node.agents.session import Origin, Session
 from meshnode.node.agents.sessions import Sessions
 from meshnode.node.agents.waking import Waker
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 WakerOf = Callable[[Session], Waker | None]
 
 
-class HubSession:
-    def __init__(self, hub: Hub, conversation: str, sessions: Sessions, waker_of: WakerOf) -> None:
+class DaemonSession:
+    def __init__(self, hub: ClientDaemon, conversation: str, sessions: Sessions, waker_of: WakerOf) -> None:
         self.conversation = conversation
         self.state: str | None = None
         self._hub = hub
@@ -41,7 +41,7 @@ class HubSession:
             self.state = self.state or "closed"
         elif sighting := await self._look():
             self.state = self.state or sighting.state  # whatever we were told meanwhile is no older
-            if session := await self._seat(origin_in(sighting.folder, sighting.config_dir)):
+            if session := await self._assign_mailbox(origin_in(sighting.folder, sighting.config_dir)):
                 await self._keep(session)
         if self.state != "closed" and not self._until_closed.cancel_called:
             with anyio.CancelScope() as self._until_closed:
@@ -54,7 +54,7 @@ class HubSession:
             return await self._hub.look_at(self.conversation)
         return None
 
-    async def _seat(self, origin: Origin) -> Session | None:
+    async def _assign_mailbox(self, origin: Origin) -> Session | None:
         if self.state == "idle" and not self._sessions.held_for(origin.pid, self.conversation):
             origin = replace(origin, follows=await self._predecessor(origin))
         try:
@@ -68,10 +68,10 @@ class HubSession:
     async def _predecessor(self, origin: Origin) -> str | None:
         """A hub doesn't say which window shows what. One that has moved on to a new conversation soon drops the old."""
         neighbours = [each for each in self._sessions.held_by(origin.pid) if each.folder == origin.folder]
-        with anyio.move_on_after(limits.HUB_HANDOVER) as self._until_change:
+        with anyio.move_on_after(limits.DAEMON_HANDOVER) as self._until_change:
             while neighbours:
                 if gone := [each for each in neighbours if self._sessions.at(each.mailbox) is not each]:
-                    return gone[0].seat.conversation
+                    return gone[0].record.conversation
                 await self._sessions.next_ending()
         return None
 
@@ -80,7 +80,7 @@ class HubSession:
         try:
             while self.state and self.state != "closed" and (waker := self._waker_of(session)):
                 may_wake = may_wake and self._hub.may_wake()
-                session.tracked_by_hub = True
+                session.tracked_by_daemon = True
                 waker.promise_waiter(may_wake)
                 if session.state not in ("open", self.state):
                     waker.schedule.turn_seen()
@@ -88,7 +88,7 @@ class HubSession:
                 if await self._is_woken(waker if may_wake and self.state == "idle" else None):
                     await self._wake(session)
         finally:
-            session.tracked_by_hub = False
+            session.tracked_by_daemon = False
             if waker := self._waker_of(session):
                 waker.promise_waiter(False)
 
@@ -98,7 +98,7 @@ class HubSession:
             if waker is None:
                 await anyio.sleep_forever()
             else:
-                await anyio.sleep(limits.HUB_SETTLE)
+                await anyio.sleep(limits.DAEMON_SETTLE)
                 return await waker.wait(stay=True)
         return False
 

@@ -8,8 +8,8 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from meshnode.core.hubs import Holder, Hub
-from meshnode.node.agents.hub_session import HubSession, WakerOf
+from meshnode.core.daemons import ClientDaemon, Holder
+from meshnode.node.agents.hub_session import DaemonSession, WakerOf
 from meshnode.node.agents.session import Origin, Session
 from meshnode.node.agents.sessions import Sessions
 from meshnode.node.jobs import Jobs
@@ -19,7 +19,7 @@ from meshnode.thin.errors import Refused, first_cause
 log = logging.getLogger(__name__)
 
 
-class HubWatch:
+class DaemonWatch:
     def __init__(self, world: World, sessions: Sessions, waker_of: WakerOf, tasks: TaskGroup) -> None:
         self._world = world
         self._sessions = sessions
@@ -50,11 +50,11 @@ class HubWatch:
         self._following.poke_all((client, address) for client in hubs for address in hubs[client].usual_addresses())
 
     def _on_opened(self, session: Session) -> None:
-        seat = session.seat
-        if seat.shared and seat.conversation:
-            self.heard_from(seat.client, seat.pid, seat.config_dir)
-            if track := self._track.get(seat.pid):
-                track(seat.conversation)
+        record = session.record
+        if record.shared and record.conversation:
+            self.heard_from(record.client, record.pid, record.config_dir)
+            if track := self._track.get(record.pid):
+                track(record.conversation)
 
     async def _follow(self, subject: tuple[str, str]) -> None:
         client, address = subject
@@ -69,33 +69,33 @@ class HubWatch:
             log.info("not following the hub of %s for now: %s", client, refusal)
             raise refusal
 
-    async def _track_all(self, client: str, hub: Hub, tasks: TaskGroup) -> None:
-        hub_sessions: dict[str, HubSession] = {}
+    async def _track_all(self, client: str, hub: ClientDaemon, tasks: TaskGroup) -> None:
+        daemon_sessions: dict[str, DaemonSession] = {}
 
         def origin(conversation: str, folder: bytes, config_dir: bytes) -> Origin:
             seen = Origin(pid=hub.pid, client=client, folder=folder, config_dir=config_dir, conversation=conversation)
             return self.completed(seen)
 
-        async def run(hub_session: HubSession) -> None:
+        async def run(hub_session: DaemonSession) -> None:
             await hub_session.run(partial(origin, hub_session.conversation))
-            del hub_sessions[hub_session.conversation]
+            del daemon_sessions[hub_session.conversation]
             if hub_session.state != "closed":  # resumed as it was closing
                 track(hub_session.conversation)
 
-        def track(conversation: str) -> HubSession:
-            if conversation not in hub_sessions:
-                hub_sessions[conversation] = HubSession(hub, conversation, self._sessions, self._waker_of)
-                tasks.start_soon(run, hub_sessions[conversation])
-            return hub_sessions[conversation]
+        def track(conversation: str) -> DaemonSession:
+            if conversation not in daemon_sessions:
+                daemon_sessions[conversation] = DaemonSession(hub, conversation, self._sessions, self._waker_of)
+                tasks.start_soon(run, daemon_sessions[conversation])
+            return daemon_sessions[conversation]
 
         self._track[hub.pid] = track
         try:
-            seated = [session.seat.conversation for session in self._sessions.held_by(hub.pid)]
-            for conversation in filter(None, [*seated, *await hub.conversations()]):
+            recorded = [session.record.conversation for session in self._sessions.held_by(hub.pid)]
+            for conversation in filter(None, [*recorded, *await hub.conversations()]):
                 track(conversation)
             while True:
                 conversation, state = await hub.next_change()
-                if state != "closed" or conversation in hub_sessions:
+                if state != "closed" or conversation in daemon_sessions:
                     track(conversation).tell(state)
         finally:
             del self._track[hub.pid]

@@ -5,7 +5,7 @@ from sqlite3 import Connection
 from meshnode.core.addresses import HUMAN, POSTMASTER
 from meshnode.node.signals import Event
 from meshnode.node.world import World
-from meshnode.store import mailboxes, names, totals
+from meshnode.store import mailboxes, totals
 from meshnode.thin.errors import Refused
 
 
@@ -19,7 +19,7 @@ class Mailboxes:
 
     async def load(self) -> None:
         self.folders = await self._world.database.run(mailboxes.folders)
-        self.former_names = await self._world.database.run(names.former)
+        self.former_names = await self._world.database.run(mailboxes.former_names)
         self.unlisted = await self._world.database.run(mailboxes.unlisted)
         await self.make(HUMAN)
 
@@ -61,10 +61,10 @@ class Mailboxes:
             raise Refused("name_taken", f"{old} has just been renamed.")
 
         def rename(db: Connection) -> tuple[dict[str, bytes | None], dict[str, str]]:
-            if mailboxes.exists(db, new) or names.current(db, new) not in (old, new):
+            if mailboxes.exists(db, new) or mailboxes.current_name(db, new) not in (old, new):
                 raise Refused("name_taken", f"{new} is or was another agent's name here. Choose another.")
-            names.rename(db, old, new)
-            return mailboxes.folders(db), names.former(db)
+            mailboxes.rename(db, old, new)
+            return mailboxes.folders(db), mailboxes.former_names(db)
 
         self.folders, self.former_names = await self._world.database.run(rename)
 

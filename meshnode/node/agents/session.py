@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from meshnode.core.addresses import name_for_folder
 from meshnode.node.world import Process
-from meshnode.store.mailboxes import Seat
+from meshnode.store.mailboxes import SessionRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,27 +29,27 @@ class Origin:
 
 @dataclass(eq=False)
 class Session:
-    seat: Seat
+    record: SessionRecord
     state: str = "open"  # `idle` or `working`, once a hook has said
     state_at: float = 0  # by the wall clock, which the client shares
-    tracked_by_hub: bool = False  # its hub says what it is doing, more exactly than hooks can
+    tracked_by_daemon: bool = False  # its hub says what it is doing, more exactly than hooks can
     inherited_name: str | None = None  # the MESHNODE_AGENT that its commands have, whether or not it is its own
 
     @property
     def mailbox(self) -> str:
-        return self.seat.mailbox
+        return self.record.mailbox
 
     @property
     def folder(self) -> bytes:
         """Where it works, with links resolved. While that is unknown, a path that has nothing inside it."""
-        return self.seat.folder or os.fsencode(os.devnull)
+        return self.record.folder or os.fsencode(os.devnull)
 
     @property
     def account(self) -> str | None:
         """`claude-work`, for a client whose config folder is `~/.claude-work`."""
-        config_dir = self.seat.config_dir
+        config_dir = self.record.config_dir
         return name_for_folder(os.fsdecode(os.path.basename(config_dir))) if config_dir else None
 
     @property
     def process(self) -> Process:
-        return Process(self.seat.pid, self.seat.started)
+        return Process(self.record.pid, self.record.started)

@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
-from meshnode.core.policy import Attachment
+from meshnode.core.controls import AttachMode
 from meshnode.node.agents.mailboxes import Mailboxes, refuse_reserved
 from meshnode.node.agents.naming import name_for_request, name_in_folder
 from meshnode.node.agents.session import Origin, Session
@@ -17,8 +17,8 @@ from meshnode.node.jobs import Job
 from meshnode.node.owner_controls import Controls
 from meshnode.node.signals import Event
 from meshnode.node.world import Process, World
-from meshnode.store import mailboxes, names, totals
-from meshnode.store.mailboxes import Seat
+from meshnode.store import mailboxes, totals
+from meshnode.store.mailboxes import SessionRecord
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
@@ -40,13 +40,13 @@ class Sessions:
         controls.changed.subscribe(self._on_attachments)
         self._live: dict[str, Session] = {}  # by mailbox
         self._next_ending = anyio.Event()
-        self._seating = anyio.Lock()
+        self._assigning = anyio.Lock()
         self._sweeping = Job(tasks, self._sweep_while_any)
 
     async def load(self) -> None:
         await self.mailboxes.load()
-        for seat in await self._world.database.run(mailboxes.seats):
-            self._add(Session(seat))
+        for record in await self._world.database.run(mailboxes.session_records):
+            self._add(Session(record))
         await self.sweep()
         self._on_attachments()
         self.loaded.emit()
@@ -57,8 +57,8 @@ class Sessions:
     def everyone(self) -> list[Session]:
         return [session for _, session in sorted(self._live.items())]
 
-    def attachment(self, session: Session) -> Attachment:
-        return self._controls.attachment(session.seat.choice, session.seat.folder)
+    def attachment(self, session: Session) -> AttachMode:
+        return self._controls.attachment(session.record.choice, session.record.folder)
 
     def attached(self, mailbox: str) -> Session | None:
         session = self._live.get(mailbox)
@@ -70,13 +70,15 @@ class Sessions:
 
     def of(self, process: Process | None, conversation: str | None = None) -> Session | None:
         there = (session for session in self._live.values() if session.process == process)
-        return next((each for each in there if not each.seat.shared or each.seat.conversation == conversation), None)
+        return next(
+            (each for each in there if not each.record.shared or each.record.conversation == conversation), None
+        )
 
     def held_by(self, pid: int) -> list[Session]:
-        return [session for session in self._live.values() if session.seat.shared and session.seat.pid == pid]
+        return [session for session in self._live.values() if session.record.shared and session.record.pid == pid]
 
     def held_for(self, pid: int, conversation: str | None) -> Session | None:
-        return next((session for session in self.held_by(pid) if session.seat.conversation == conversation), None)
+        return next((session for session in self.held_by(pid) if session.record.conversation == conversation), None)
 
     def around(self, pid: int, conversation: str | None = None) -> Session | None:
         """The session in whose shell a command runs. `conversation` is what the command's environment says of that.
@@ -87,8 +89,8 @@ class Sessions:
             if session := self.of(process, conversation) or next(iter(self.held_by(process.pid)), None):
                 return session
         # A client's sandbox numbers processes its own way.
-        shared = (session for session in self._live.values() if session.seat.shared)
-        return next((session for session in shared if session.seat.conversation == conversation), None)
+        shared = (session for session in self._live.values() if session.record.shared)
+        return next((session for session in shared if session.record.conversation == conversation), None)
 
     async def next_ending(self) -> None:
         await self._next_ending.wait()
@@ -99,41 +101,41 @@ class Sessions:
         if process is None:
             raise Refused("session_ended", "The node can't see the session's process.")
         if not (session := self.of(process, origin.conversation)):
-            async with self._seating:
+            async with self._assigning:
                 await self.sweep()
-                session = self.of(process, origin.conversation) or await self._seat(origin, process)
+                session = self.of(process, origin.conversation) or await self._assign_mailbox(origin, process)
         session.inherited_name = origin.inherited_name
-        if session.seat.folder is None:
+        if session.record.folder is None:
             await self._change(session, folder=origin.folder)
         return session
 
     async def rename(self, old: str, new: str) -> None:
-        async with self._seating:
+        async with self._assigning:
             await self.mailboxes.rename(old, new)
             if session := self._live.pop(old, None):
-                session.seat = replace(session.seat, mailbox=new)
+                session.record = replace(session.record, mailbox=new)
                 self._live[new] = session
             self.renamed.emit(old, new)
             self.changed.emit()
 
     async def rebind(self, session: Session, conversation: str | None) -> None:
         """It keeps its choice, unless it has resumed a conversation that has one."""
-        if conversation and conversation != session.seat.conversation:
+        if conversation and conversation != session.record.conversation:
             choice = await self._world.database.run(mailboxes.choice_of, conversation)
-            await self._change(session, conversation=conversation, choice=choice or session.seat.choice)
+            await self._change(session, conversation=conversation, choice=choice or session.record.choice)
 
     async def choose(self, session: Session, choice: str) -> None:
         await self._change(session, choice=choice)
 
     async def set_mode(self, session: Session, mode: str | None) -> None:
-        if mode and mode != session.seat.mode:
+        if mode and mode != session.record.mode:
             await self._change(session, mode=mode)
 
     async def _change(self, session: Session, **fields: Any) -> None:
-        session.seat = replace(session.seat, **fields)
+        session.record = replace(session.record, **fields)
         self._on_attachments()
         if self._live.get(session.mailbox) is session:
-            await self._world.database.run(mailboxes.put_seat, session.seat)
+            await self._world.database.run(mailboxes.put_session, session.record)
 
     def _on_attachments(self) -> None:
         self.attachments_changed.emit()
@@ -150,7 +152,7 @@ class Sessions:
         self.changed.emit()
 
     async def sweep(self) -> None:
-        for session in [s for s in self._live.values() if self._world.processes.find(s.seat.pid) != s.process]:
+        for session in [s for s in self._live.values() if self._world.processes.find(s.record.pid) != s.process]:
             await self.end(session)
         for session in filter(self._was_interrupted, self._live.values()):
             self.set_state(session, "idle")
@@ -163,19 +165,19 @@ class Sessions:
             self._next_ending = anyio.Event()
             self.ended.emit(session)
             self.changed.emit()
-            await self._world.database.run(mailboxes.free_seat, session.seat)
+            await self._world.database.run(mailboxes.end_session, session.record)
 
     def _was_interrupted(self, session: Session) -> bool:
         """Esc ends a turn without a hook."""
-        if session.state == "idle" or session.seat.shared or not session.seat.config_dir:
+        if session.state == "idle" or session.record.shared or not session.record.config_dir:
             return False
-        return (self._world.bells.idle_since(session.seat.pid, session.seat.config_dir) or 0) > session.state_at
+        return (self._world.bells.idle_since(session.record.pid, session.record.config_dir) or 0) > session.state_at
 
-    async def _seat(self, origin: Origin, process: Process) -> Session:
+    async def _assign_mailbox(self, origin: Origin, process: Process) -> Session:
         refuse_reserved(origin.asked_for)
         taken, now = set(self._live), self._world.clock.wall()
 
-        def choose(db: Connection) -> tuple[Seat, dict[str, bytes | None], set[str]]:
+        def choose(db: Connection) -> tuple[SessionRecord, dict[str, bytes | None], set[str]]:
             name = _free_name(db, origin, taken)
             choice = (
                 origin.choice or mailboxes.choice_of(db, origin.conversation) or mailboxes.choice_of(db, origin.follows)
@@ -183,7 +185,7 @@ class Sessions:
             is_attached = self._controls.attachment(choice, origin.folder).reach != "off"
             if is_attached or not mailboxes.exists(db, name):
                 mailboxes.set_listed(db, name, is_attached)
-            seat = Seat(
+            record = SessionRecord(
                 name,
                 *process,
                 origin.client,
@@ -195,12 +197,12 @@ class Sessions:
                 choice,
             )
             mailboxes.put(db, name, origin.folder, now)
-            mailboxes.put_seat(db, seat)
-            return seat, mailboxes.folders(db), mailboxes.unlisted(db)
+            mailboxes.put_session(db, record)
+            return record, mailboxes.folders(db), mailboxes.unlisted(db)
 
-        seat, self.mailboxes.folders, self.mailboxes.unlisted = await self._world.database.run(choose)
-        log.info("a %s session has taken %s", seat.client, seat.mailbox)
-        return self._add(Session(seat))
+        record, self.mailboxes.folders, self.mailboxes.unlisted = await self._world.database.run(choose)
+        log.info("a %s session has taken %s", record.client, record.mailbox)
+        return self._add(Session(record))
 
     def _add(self, session: Session) -> Session:
         self._live[session.mailbox] = session
@@ -217,7 +219,7 @@ class Sessions:
 
 def _free_name(db: Connection, origin: Origin, taken: set[str]) -> str:
     """A former name stands for its mailbox."""
-    former, folders = names.former(db), mailboxes.folders(db)
+    former, folders = mailboxes.former_names(db), mailboxes.folders(db)
     folders |= {name: folders.get(mailbox) for name, mailbox in former.items()}
     taken = taken | {name for name, mailbox in former.items() if mailbox in taken}
     if origin.asked_for:

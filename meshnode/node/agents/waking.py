@@ -6,12 +6,12 @@ import math
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.wakes import WakeSchedule
+from meshnode.core.pacing import WakeSchedule
 from meshnode.node.agents.session import Session
 from meshnode.node.agents.sessions import Sessions
 from meshnode.node.mail.mail import Mail
 from meshnode.node.signals import Signal
-from meshnode.store import waiting
+from meshnode.store import inbox
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Waker:
         self._next_waiter = anyio.Event()
         self._announced = 0  # the ticket of the newest mail that a wake has been given for
         # A hub has shown that a session has the tools before it waits for it.
-        self._tools_ready_at = anyio.current_time() + (0 if session.seat.shared else limits.TOOLS_WAIT)
+        self._tools_ready_at = anyio.current_time() + (0 if session.record.shared else limits.TOOLS_WAIT)
         self._rung_at = -math.inf
         self._unanswered_rings = 0
         self._waiter_promised = False
@@ -92,7 +92,7 @@ class Waker:
             return True
         came = self._next_waiter
         if self._has_bell():
-            self._world.bells.ring(self._session.seat.pid)
+            self._world.bells.ring(self._session.record.pid)
         with anyio.move_on_after(limits.DOCTOR_WAIT):
             await came.wait()
         return came.is_set()
@@ -100,7 +100,7 @@ class Waker:
     async def wakes_at_turn_end(self) -> bool:
         """For a session that no waiter can wake: whether its turn is to go on, for mail that is new to it."""
         mailbox = self._session.mailbox
-        newest = await self._world.database.glance(waiting.newest_ticket, mailbox, self._mail.inbox.awaited())
+        newest = await self._world.database.read_only(inbox.newest_wake_sequence, mailbox, self._mail.inbox.awaited())
         if self.can_wake or not self.may_wake or newest <= self._announced or self._mail.inbox.has_listener(mailbox):
             return False
         await self._count_wake(anyio.current_time(), newest)
@@ -128,10 +128,10 @@ class Waker:
 
     async def _step(self) -> float:
         """Does what is due, and returns when to look again."""
-        mailbox, inbox = self._session.mailbox, self._mail.inbox
-        if inbox.has_listener(mailbox) or not ((self._waiter or self._has_bell()) and self.may_wake):
+        mailbox, readers = self._session.mailbox, self._mail.inbox
+        if readers.has_listener(mailbox) or not ((self._waiter or self._has_bell()) and self.may_wake):
             return math.inf
-        newest = await self._world.database.glance(waiting.newest_ticket, mailbox, inbox.awaited())
+        newest = await self._world.database.read_only(inbox.newest_wake_sequence, mailbox, readers.awaited())
         now, new_mail = anyio.current_time(), newest > self._announced
         due = max(self.schedule.due(new_mail=new_mail), self._tools_ready_at) if newest else math.inf
         if self.unheeded != (newest > 0 and due == math.inf):
@@ -154,17 +154,17 @@ class Waker:
         log.info("woke %s", mailbox)
         self._mail.office.journal.note("wake", mailbox)
         announced, self._announced = self._announced, max(self._announced, newest)
-        for machine, agent in await self._world.database.run(waiting.correspondents, mailbox, announced):
+        for machine, agent in await self._world.database.run(inbox.correspondents, mailbox, announced):
             self._mail.office.turns.count(mailbox, machine, agent, self._world.clock.elapsed())
 
     def _has_bell(self) -> bool:
-        return not self._session.seat.shared and self._world.bells.exists(self._session.seat.pid)
+        return not self._session.record.shared and self._world.bells.exists(self._session.record.pid)
 
     def _ring(self, now: float) -> float:
         given_up = self._unanswered_rings >= limits.BELL_TRIES
         pause = limits.RETRY_LONGEST if given_up else limits.BELL_INTERVAL
         if now >= self._rung_at + pause:
-            self._world.bells.ring(self._session.seat.pid)
+            self._world.bells.ring(self._session.record.pid)
             self._rung_at = now
             self._unanswered_rings += 1
             self._presence_changed.emit()

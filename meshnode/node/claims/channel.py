@@ -10,10 +10,10 @@ from typing import ClassVar
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.claims import Petition, Ruling
+from meshnode.core.claims import ClaimRequest, Ruling
 from meshnode.core.identity import Signed, Statement, digest, seal, verify
 from meshnode.core.wire import Key, Wire, decode, encode
-from meshnode.net.requests import Confide, Outcome
+from meshnode.net.frames import Confide, Outcome
 from meshnode.node.mesh.mesh import Mesh
 from meshnode.node.world import World
 from meshnode.thin.errors import Refused
@@ -36,7 +36,7 @@ class Note(Statement):
 
 class Channel:
     def __init__(self, world: World, mesh: Mesh) -> None:
-        self.hearers: dict[str, Callable[[bytes, Petition], Awaitable[Ruling]]] = {}  # by action
+        self.hearers: dict[str, Callable[[bytes, ClaimRequest], Awaitable[Ruling]]] = {}  # by action
         self._random = world.random
         self._mesh = mesh
         self._members = mesh.members
@@ -45,17 +45,21 @@ class Channel:
         self._asking: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)
         mesh.routes.servers[Confide] = self._serve
 
-    async def ask(self, machine: bytes, petition: Petition) -> Ruling:
+    async def ask(self, machine: bytes, claim_request: ClaimRequest) -> Ruling:
         with anyio.move_on_after(limits.RULING_WAIT):
             async with self._asking[machine]:
-                if answer := await self._exchange(machine, petition) or await self._exchange(machine, petition):
+                if answer := await self._exchange(machine, claim_request) or await self._exchange(
+                    machine, claim_request
+                ):
                     return decode(Ruling, self._members.identity.unseal(answer))
         raise Refused("no_answer")
 
-    async def _exchange(self, machine: bytes, petition: Petition) -> bytes:
+    async def _exchange(self, machine: bytes, claim_request: ClaimRequest) -> bytes:
         if machine not in self._members:
             raise Refused("no_route")
-        asked = self._write(machine, petition, nonce=self._random.randbytes(32), ticket=self._received.get(machine))
+        asked = self._write(
+            machine, claim_request, nonce=self._random.randbytes(32), ticket=self._received.get(machine)
+        )
         answer = self._read((await self._mesh.routes.ask(machine, Confide(note=asked))).note)
         if (answer.author, answer.answers) != (machine, digest("note", asked.body)):
             raise Refused("malformed")
@@ -68,8 +72,8 @@ class Channel:
         if is_fresh or note.author not in self._given:
             self._given[note.author] = self._random.randbytes(32)
         if is_fresh:
-            petition = decode(Petition, self._members.identity.unseal(note.sealed))
-            ruling = await self.hearers[petition.action](note.author, petition)
+            claim_request = decode(ClaimRequest, self._members.identity.unseal(note.sealed))
+            ruling = await self.hearers[claim_request.action](note.author, claim_request)
         answers = digest("note", request.note.body)
         return Outcome(note=self._write(note.author, ruling, answers=answers, ticket=self._given[note.author]))
 

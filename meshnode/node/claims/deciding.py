@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from meshnode.core import limits
-from meshnode.core.claims import Party, Petition, Ruling, Standing
+from meshnode.core.claims import ClaimRequest, Party, Ruling, Standing
 from meshnode.node.claims.channel import Channel
 from meshnode.node.jobs import Job, Jobs
 from meshnode.node.mail.office import Office
@@ -44,12 +44,16 @@ class ClaimDecider:
     def _now(self) -> float:
         return self._clock_offset + self._office.world.clock.elapsed()
 
-    async def _rule(self, machine: bytes, petition: Petition) -> Ruling:
+    async def _rule(self, machine: bytes, claim_request: ClaimRequest) -> Ruling:
         def rule(db: Connection, ended: list[Claimant]) -> Ruling:
             self._pass_on(db, ended)
-            state = "noted" if petition.action == "list" else self._decide(db, machine, petition, ended)
+            state = "noted" if claim_request.action == "list" else self._decide(db, machine, claim_request, ended)
             self._pass_on(db, ended)
-            named = [each for each in claims.everyone(db) if petition.action == "list" or each.name == petition.name]
+            named = [
+                each
+                for each in claims.everyone(db)
+                if claim_request.action == "list" or each.name == claim_request.name
+            ]
             return Ruling(state=state, claims=_standings(named, self._now()))
 
         ruling = await self._change(rule)
@@ -57,27 +61,27 @@ class ClaimDecider:
         self._watching.poke()
         return ruling
 
-    def _decide(self, db: Connection, machine: bytes, petition: Petition, ended: list[Claimant]) -> str:
+    def _decide(self, db: Connection, machine: bytes, claim_request: ClaimRequest, ended: list[Claimant]) -> str:
         everyone = claims.everyone(db)
-        rivals = [each for each in everyone if each.name == petition.name]
-        own = next((each for each in rivals if (each.machine, each.agent) == (machine, petition.agent)), None)
+        rivals = [each for each in everyone if each.name == claim_request.name]
+        own = next((each for each in rivals if (each.machine, each.agent) == (machine, claim_request.agent)), None)
         holder = next((each for each in rivals if each.ends_at), None)
-        if petition.action in ("release", "break"):
-            is_broken = petition.action == "break" and machine == self._office.members.me
+        if claim_request.action in ("release", "break"):
+            is_broken = claim_request.action == "break" and machine == self._office.members.me
             if not (leaving := holder if is_broken else own):
                 return "not_held"
             claims.drop(db, leaving)
             ended += [leaving] if leaving is not own else []
             return "released"
         is_free = holder in (None, own)
-        if not (is_free or own or petition.action == "queue"):
+        if not (is_free or own or claim_request.action == "queue"):
             return "taken"
         is_full = len(everyone) >= limits.CLAIMS or sum(c.machine == machine for c in everyone) >= limits.CLAIMS_SHARE
         if is_full and not own:
             return "too_many_claims"
-        reason = petition.reason or (own.reason if own else "")
-        ends_at = self._now() + petition.seconds if is_free else None
-        asked = petition.name, machine, petition.agent, reason, petition.seconds
+        reason = claim_request.reason or (own.reason if own else "")
+        ends_at = self._now() + claim_request.seconds if is_free else None
+        asked = claim_request.name, machine, claim_request.agent, reason, claim_request.seconds
         claims.put(db, Claimant(own.seq if own else None, *asked, ends_at))
         return "granted" if is_free else "waiting"
 
@@ -131,9 +135,9 @@ class ClaimDecider:
             await self._channel.ask(claimant.machine, _news("lapsed", claimant, 0))
 
 
-def _news(action: str, claimant: Claimant, remaining: float) -> Petition:
+def _news(action: str, claimant: Claimant, remaining: float) -> ClaimRequest:
     about = {"name": claimant.name, "agent": claimant.agent, "serial": claimant.seq}
-    return Petition.model_validate({"action": action, **about, "seconds": max(0, int(remaining))})
+    return ClaimRequest.model_validate({"action": action, **about, "seconds": max(0, int(remaining))})
 
 
 def _standings(claimants: list[Claimant], now: float) -> list[Standing]:

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from meshnode.core.addresses import HUMAN, agent_name
-from meshnode.core.policy import parse_attachment
+from meshnode.core.controls import parse_attach_mode
 from meshnode.core.wire import Word
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report
@@ -66,11 +66,11 @@ class CallAs(Call):
         named = agent_name(self.agent) if self.agent else None
         session = self.session(context)
         named = named and context.node.agents.mailboxes.current(named)
-        if session and named in (None, session.mailbox, session.seat.asked_for, session.inherited_name):
-            if session.seat.shared and session.seat.conversation != self.shell_of:
+        if session and named in (None, session.mailbox, session.record.asked_for, session.inherited_name):
+            if session.record.shared and session.record.conversation != self.shell_of:
                 raise Refused(
                     "unknown_session",
-                    f"This runs under {session.seat.client}, but in no session that the node knows. "
+                    f"This runs under {session.record.client}, but in no session that the node knows. "
                     "Use the meshnode tools, or give a name of its own with --as.",
                 )
             context.caller = Caller(context.node, session.mailbox, session)
@@ -98,5 +98,5 @@ class StatedOrigin(BaseModel):
             config_dir=bytes.fromhex(self.config_dir) if self.config_dir else None,
             conversation=self.conversation,
             asked_for=agent_name(self.agent) if self.agent else None,
-            choice=str(parse_attachment(self.attach)) if self.attach and self.attach.strip() else None,
+            choice=str(parse_attach_mode(self.attach)) if self.attach and self.attach.strip() else None,
         )

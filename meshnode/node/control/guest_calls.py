@@ -11,8 +11,7 @@ from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, POSTMASTER, machine_name, name_for_host, near_matches, parse_address
 from meshnode.core.endpoints import all_are_local, typed_endpoint
 from meshnode.core.identity import Card
-from meshnode.core.share_links import link_of, parse_link
-from meshnode.core.sharing import Share
+from meshnode.core.sharing import Share, link_of, parse_link
 from meshnode.core.texts import one_line
 from meshnode.core.wire import decode
 from meshnode.node.actions.reports import Report

@@ -3,7 +3,7 @@
 from invites import line
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import Call, Context
-from meshnode.store import invites
+from meshnode.store import machines
 
 
 class Invite(Call):
@@ -19,7 +19,9 @@ class Invites(Call):
     call = "invites"
 
     async def run(self, context: Context) -> Report:
-        return {"invites": [_report(context, each) for each in await context.node.world.database.run(invites.listed)]}
+        return {
+            "invites": [_report(context, each) for each in await context.node.world.database.run(machines.all_invites)]
+        }
 
 
 class RevokeInvite(Call):
@@ -30,7 +32,7 @@ class RevokeInvite(Call):
         return _report(context, await context.node.mesh.inviter.revoke(self.id))
 
 
-def _report(context: Context, invite: invites.Invite) -> Report:
+def _report(context: Context, invite: machines.Invite) -> Report:
     return {
         "id": invite.id.hex(),
         "role": invite.role,

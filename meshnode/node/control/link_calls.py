@@ -10,11 +10,10 @@ from pydantic import Field
 from invites import one_off
 from invites.codes import Code, pin_of
 from meshnode.core import limits
-from meshnode.core.addresses import HUMAN
+from meshnode.core.addresses import HUMAN, meant_by
 from meshnode.core.endpoints import all_are_local, split_endpoint, typed_endpoint
-from meshnode.core.ids import meant_by
 from meshnode.core.texts import check_text
-from meshnode.core.units import size_in_words
+from meshnode.core.wording import size_in_words
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import CallAs, Context, HexPath, Seconds

@@ -8,9 +8,8 @@ from pydantic import Field
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, parse_address
-from meshnode.core.envelopes import message_id
+from meshnode.core.envelopes import Intent, Labels, labels_for, message_id
 from meshnode.core.grants import child_name
-from meshnode.core.labels import Intent, Labels, labels_for
 from meshnode.node.actions import reports
 from meshnode.node.actions.addressing import find_id
 from meshnode.node.actions.caller import Caller
@@ -91,7 +90,7 @@ class Progress(Call):
         """Of the files that are leaving this machine, and of that message, once it is stored."""
         office = context.node.mail.office
         its_id = message_id(office.members.me, bytes.fromhex(self.stamp or ""))
-        message = await office.database.glance(sent.get, its_id)
+        message = await office.database.read_only(sent.get, its_id)
         return {
             "share": min(office.progress.values(), default=None),
             "summary": standing_in_words(office, message) if message else None,

@@ -10,7 +10,7 @@ from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import Call, CallAs, Context
 from meshnode.node.doctor.rounds import examine
 from meshnode.node.mesh.mesh import Mesh
-from meshnode.store import custody, totals
+from meshnode.store import outbound, totals
 from meshnode.thin.errors import Refused
 
 
@@ -20,7 +20,7 @@ class Status(Call):
     async def run(self, context: Context) -> Report:
         node, members = context.node, context.node.mesh.members
         (outgoing, carried), unread, held = await node.world.database.run(
-            lambda db: (custody.counts(db, members.me), totals.overall(db, "unread"), totals.overall(db, "held"))
+            lambda db: (outbound.counts(db, members.me), totals.overall(db, "unread"), totals.overall(db, "held"))
         )
         return {
             "running": True,

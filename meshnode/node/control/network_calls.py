@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from meshnode.net.racing import reach
+from meshnode.net.network import reach
 from meshnode.node import settings
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import Call, Context

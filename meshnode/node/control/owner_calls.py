@@ -7,15 +7,15 @@ from pydantic import Field
 
 from meshnode.core import limits
 from meshnode.core.addresses import agent_name, machine_name, parse_address
-from meshnode.core.policy import DEFAULT_INSTRUCTION, Attachment, Reach
+from meshnode.core.controls import DEFAULT_INSTRUCTION, AttachMode, Reach
 from meshnode.core.texts import one_line
 from meshnode.core.wire import Word
 from meshnode.node.actions.reports import Report
 from meshnode.node.agents.session import Session
 from meshnode.node.control.call import Call, CallAs, Context, Conversation, HexPath, Pid, StatedOrigin
 from meshnode.node.node import Node
-from meshnode.store import journal, totals
-from meshnode.store.controls import Whose
+from meshnode.store import owner, totals
+from meshnode.store.owner import Whose
 from meshnode.thin.errors import Refused
 
 _OWNERS = "That is for this machine's owner to decide."
@@ -36,7 +36,7 @@ class Choose(Call):
 
     async def run(self, context: Context) -> Report:
         session = await context.node.agents.open(self.origin.checked())
-        return await _choose(context.node, session, Attachment(self.attachment, self.strict))
+        return await _choose(context.node, session, AttachMode(self.attachment, self.strict))
 
 
 class Attach(CallAs):
@@ -57,7 +57,7 @@ class Attach(CallAs):
         if len(found) != 1:
             problem = "Several sessions are open here. Name one" if found else "No such session is open"
             raise Refused("no_session", f"{problem}: `meshnode sessions` lists them.")
-        return await _choose(context.node, found[0], Attachment(self.attachment, self.strict))
+        return await _choose(context.node, found[0], AttachMode(self.attachment, self.strict))
 
 
 class Sessions(CallAs):
@@ -81,7 +81,7 @@ class Glance(Call):
     async def run(self, context: Context) -> Report:
         node, sessions = context.node, context.node.agents.sessions
         named = (
-            each for each in sessions.everyone() if self.conversation and each.seat.conversation == self.conversation
+            each for each in sessions.everyone() if self.conversation and each.record.conversation == self.conversation
         )
         session = next(named, None) or sessions.around(self.pid)
         nobody = {"address": None, "attachment": None, "unread": 0, "held": 0}
@@ -101,7 +101,7 @@ class Allow(CallAs):
             folder = bytes.fromhex(self.folder)
             if not (self.attachment or folder in controls.folder_rules):
                 raise Refused("no_such_rule", f"{os.fsdecode(folder)} has no rule. See `meshnode allow --list`.")
-            await controls.rule(folder, Attachment(self.attachment, self.strict) if self.attachment else None)
+            await controls.rule(folder, AttachMode(self.attachment, self.strict) if self.attachment else None)
         rules = [
             {"folder": os.fsdecode(folder), "attachment": rule.reach, "strict": rule.strict}
             for folder, rule in sorted(controls.folder_rules.items())
@@ -168,11 +168,11 @@ class Log(CallAs):
     async def run(self, context: Context) -> Report:
         self.require_owner(context, "The log is for a person to read.")
         await context.node.mesh.journal.flush()
-        lines = await context.node.world.database.run(journal.latest, self.count, self.event)
+        lines = await context.node.world.database.run(owner.latest_lines, self.count, self.event)
         return {"events": [line._asdict() for line in lines]}
 
 
-async def _choose(node: Node, session: Session, attachment: Attachment) -> Report:
+async def _choose(node: Node, session: Session, attachment: AttachMode) -> Report:
     await node.agents.sessions.choose(session, str(attachment))
     node.mesh.journal.note("grant", f"the session of {session.mailbox} is set to {attachment}")
     report = await _of_session(node, session)
@@ -181,19 +181,25 @@ async def _choose(node: Node, session: Session, attachment: Attachment) -> Repor
 
 
 async def _of_session(node: Node, session: Session) -> Report:
-    seat, attachment = session.seat, node.agents.sessions.attachment(session)
-    unread, held = await node.world.database.glance(lambda db: [totals.of(db, n, seat.mailbox) for n in totals.SHOWN])
+    record, attachment = session.record, node.agents.sessions.attachment(session)
+    unread, held = await node.world.database.read_only(
+        lambda db: [totals.of(db, n, record.mailbox) for n in totals.SHOWN]
+    )
     return {
-        "address": f"{seat.mailbox}@{node.mesh.members.own_name}",
-        "client": seat.client,
-        "pid": seat.pid,
+        "address": f"{record.mailbox}@{node.mesh.members.own_name}",
+        "client": record.client,
+        "pid": record.pid,
         "folder": os.fsdecode(session.folder),
         "state": session.state,
         "attachment": attachment.reach,
         "strict": attachment.strict,
-        "decided_by": "choice" if seat.choice else "folder" if node.controls.ruling_folder(seat.folder) else "default",
-        "mode": seat.mode,
-        "wakeable": node.agents.presence(seat.mailbox).wakeable,
+        "decided_by": "choice"
+        if record.choice
+        else "folder"
+        if node.controls.ruling_folder(record.folder)
+        else "default",
+        "mode": record.mode,
+        "wakeable": node.agents.presence(record.mailbox).wakeable,
         "unread": unread,
         "held": held,
     }

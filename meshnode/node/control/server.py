@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from meshnode import __version__
 from meshnode.core.wire import describe
-from meshnode.net.accepting import accept_for_ever
+from meshnode.net.tls import accept_for_ever
 from meshnode.node import control
 from meshnode.node.control.call import Call, Context, StatedOrigin
 from meshnode.node.lines import Lines

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from meshnode.core.policy import Mode
+from meshnode.core.controls import Mode
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import Call, Context, StatedOrigin
 from meshnode.store import totals
@@ -28,7 +28,7 @@ class SessionEvent(Call):
         if self.by_human:
             await node.agents.human_prompted(session)
         reach = node.agents.sessions.attachment(session).reach
-        unread = await node.world.database.glance(totals.of, "readable", session.mailbox)
+        unread = await node.world.database.read_only(totals.of, "readable", session.mailbox)
         return {
             "attachment": reach,
             "paused": node.controls.paused,
@@ -47,7 +47,7 @@ class SessionEnd(Call):
     async def run(self, context: Context) -> Report:
         sessions = context.node.agents.sessions
         session = sessions.held_for(self.origin.pid, self.origin.conversation)
-        if session and not session.tracked_by_hub:
+        if session and not session.tracked_by_daemon:
             await sessions.end(session)
         return {}
 

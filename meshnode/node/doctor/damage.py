@@ -3,9 +3,9 @@
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.checks import Check
-from meshnode.store.damage import set_aside
-from meshnode.store.damage.set_aside import FILE
+from meshnode.core.wording import Check
+from meshnode.store.damage import tables
+from meshnode.store.damage.tables import FILE
 from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
@@ -14,7 +14,7 @@ async def damage(database: Database) -> Check:
     try:
         with anyio.move_on_after(limits.DOCTOR_SWEEP) as sweep:
             await database.sweeper.sweep_all()
-        counts, known = await database.run(set_aside.counts), await database.run(set_aside.owner_knows)
+        counts, known = await database.run(tables.set_aside_counts), await database.run(tables.owner_knows)
     except Refused as refusal:
         return Check("damage", False, f"It can't be checked: {refusal}", "Mend that, then run `meshnode doctor` again.")
     if not counts:

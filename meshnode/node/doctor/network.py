@@ -6,10 +6,9 @@ from contextlib import suppress
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.checks import Check
 from meshnode.core.endpoints import host_of, is_loopback, on_tailnet, split_endpoint
-from meshnode.net.network import Beacon, Finder
-from meshnode.net.racing import reach
+from meshnode.core.wording import Check
+from meshnode.net.network import Beacon, Finder, reach
 from meshnode.net.sweeping import probe
 from meshnode.net.tailnet import NO_DAEMON, NOT_INSTALLED, UNREADABLE, Status
 from meshnode.node.mesh.mesh import Mesh

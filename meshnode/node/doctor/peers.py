@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from meshnode.core import limits
-from meshnode.core.checks import Check
-from meshnode.core.units import age_in_words
-from meshnode.net.requests import Vitals
+from meshnode.core.wording import Check, age_in_words
+from meshnode.net.frames import Vitals
 from meshnode.node.doctor.network import ALLOW_ON_MACOS
 from meshnode.node.doctor.survey import Visit
 

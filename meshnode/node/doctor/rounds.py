@@ -1,6 +1,6 @@
 """All of the node's own checks."""
 
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.node.doctor import peers
 from meshnode.node.doctor.damage import damage
 from meshnode.node.doctor.store import store

@@ -1,7 +1,7 @@
 """Whether the node can commit, and has room under its quota."""
 
 from meshnode.core import limits
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.node.world import World
 from meshnode.store import facts, totals
 from meshnode.thin.errors import Refused

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import anyio
 
 from meshnode.core import limits
-from meshnode.net.requests import Enquiry, Vitals
+from meshnode.net.frames import Enquiry, Vitals
 from meshnode.node.node import Node
 from meshnode.thin.errors import Refused
 

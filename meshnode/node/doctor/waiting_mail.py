@@ -6,12 +6,10 @@ from sqlite3 import Connection
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
-from meshnode.core.checks import Check
-from meshnode.core.explanations import HOLDS
-from meshnode.core.units import age_in_words, counted
+from meshnode.core.wording import HOLDS, Check, age_in_words, counted
 from meshnode.node.mail.summaries import standing_in_words
 from meshnode.node.node import Node
-from meshnode.store import inbox, sent, totals, waiting
+from meshnode.store import inbox, sent, totals
 from meshnode.store.sent import Sent
 
 _LATEST_SENT = 20
@@ -28,7 +26,7 @@ async def waiting_mail(node: Node) -> list[Check]:
     return [
         *_held(await database.run(_held_counts)),
         *await _unread(node),
-        *_quiet(node, await database.run(waiting.quiet_counts)),
+        *_quiet(node, await database.run(inbox.quiet_counts)),
         *_unapproved(len(await node.mail.approvals.listed())),
         *_sent(node, await database.run(sent.latest, None, _LATEST_SENT)),
     ]

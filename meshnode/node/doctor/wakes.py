@@ -3,7 +3,7 @@
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.node.agents.session import Session
 from meshnode.node.node import Node
 
@@ -32,18 +32,18 @@ async def wakes(node: Node) -> list[Check]:
 
 
 async def _wake(node: Node, session: Session) -> Check:
-    name, pid = session.mailbox, session.seat.pid
+    name, pid = session.mailbox, session.record.pid
     if (reach := node.agents.sessions.attachment(session).reach) != "wake":
         how = "is detached" if reach == "off" else "waits for its next prompt"
         return Check(
             "wake", True, f"{name} {how}, by its owner's choice.", f"`meshnode attach {name}` lets mail wake it."
         )
-    if session.seat.client == "mcp":
+    if session.record.client == "mcp":
         return Check("wake", True, f"The client of {name} has no way to be woken: it sees mail when it calls `inbox`.")
-    if session.seat.shared:
-        return await _wake_by_hub(node, session)
+    if session.record.shared:
+        return await _wake_by_daemon(node, session)
     if not await node.agents.finds_waiter(session):
-        if session.seat.client == "gemini":
+        if session.record.client == "gemini":
             return Check(
                 "wake", True, f"{name} has no waiter just now, so it sees mail only as a turn ends.", _START_WAITER
             )
@@ -62,9 +62,9 @@ async def _wake(node: Node, session: Session) -> Check:
     return Check("wake", False, detail, "In that session, type `/mcp` and reconnect meshnode.")
 
 
-async def _wake_by_hub(node: Node, session: Session) -> Check:
-    name, seat = session.mailbox, session.seat
-    holder = node.agents.hubs.holder(seat.client, seat.pid, seat.config_dir)
+async def _wake_by_daemon(node: Node, session: Session) -> Check:
+    name, record = session.mailbox, session.record
+    holder = node.agents.hubs.holder(record.client, record.pid, record.config_dir)
     if holder.one_off:
         return Check("wake", True, f"{name} is a one-off run, which is never woken.")
     if holder.address is None:
@@ -75,19 +75,19 @@ async def _wake_by_hub(node: Node, session: Session) -> Check:
             "To have it woken, start it without --no-daemon and -c.",
         )
     with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
-        while not session.tracked_by_hub:  # noqa: ASYNC110
+        while not session.tracked_by_daemon:  # noqa: ASYNC110
             await anyio.sleep(limits.DOCTOR_POLL)
     if node.agents.presence(name).wakeable:
         return _wakeable(node, session)
-    if session.tracked_by_hub:
+    if session.tracked_by_daemon:
         return Check(
             "wake",
             True,
             f"{name} was opened with waking off, so it sees mail only as a turn ends.",
-            f"To have it woken, run `meshnode connect {seat.client}`, agree to waking, and restart it.",
+            f"To have it woken, run `meshnode connect {record.client}`, agree to waking, and restart it.",
         )
     cause = f"{name} can't be woken: its client's daemon doesn't answer, or doesn't show it with the meshnode tools."
-    return Check("wake", False, cause, f"Run `meshnode connect {seat.client}`, then restart the session.")
+    return Check("wake", False, cause, f"Run `meshnode connect {record.client}`, then restart the session.")
 
 
 def _wakeable(node: Node, session: Session) -> Check:

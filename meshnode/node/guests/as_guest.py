@@ -9,16 +9,14 @@ import anyio
 from invites.codes import Code, pin_of
 from meshnode.core import limits
 from meshnode.core.endpoints import join_endpoint, split_endpoint
-from meshnode.core.explanations import explain
 from meshnode.core.identity import Card, verify
 from meshnode.core.sharing import Contact, commitment_to, pairing_code
 from meshnode.core.wire import decode
+from meshnode.core.wording import explain
 from meshnode.net import handshake
-from meshnode.net.frames import Frame, Hello, Knock, Offer, Principal, Reveal, Welcome
-from meshnode.net.framing import FrameStream
+from meshnode.net.frames import Frame, FrameStream, Hello, Knock, Offer, Principal, Reveal, Welcome
 from meshnode.net.link import Link
-from meshnode.net.network import BROKEN
-from meshnode.net.racing import race
+from meshnode.net.network import BROKEN, race
 from meshnode.node.guests.links import OutsideLinks
 from meshnode.node.jobs import Jobs
 from meshnode.node.mail.mail import Mail

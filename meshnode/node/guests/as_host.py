@@ -9,11 +9,10 @@ from sqlite3 import Connection
 from meshnode.core import limits
 from meshnode.core.addresses import numbered
 from meshnode.core.identity import Card, Signed, verify
-from meshnode.core.rates import Rate
+from meshnode.core.pacing import Rate
 from meshnode.core.sharing import Contact, Share, commitment_to, lock_for, pairing_code
 from meshnode.net import handshake
-from meshnode.net.frames import Frame, Knock, Offer, Reveal, Welcome
-from meshnode.net.framing import FrameStream
+from meshnode.net.frames import Frame, FrameStream, Knock, Offer, Reveal, Welcome
 from meshnode.net.link import Link
 from meshnode.node.guests.gate import Gate
 from meshnode.node.guests.links import OutsideLinks
@@ -21,7 +20,7 @@ from meshnode.node.guests.shares import Shares
 from meshnode.node.jobs import Job
 from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Office
-from meshnode.store import inbox, unapproved
+from meshnode.store import inbox, outbound
 from meshnode.thin.errors import Refused
 
 
@@ -148,9 +147,9 @@ class HostSide:
 
     async def _tell_guests(self) -> None:
         def kept_waiting(db: Connection) -> set[bytes]:
-            return inbox.held_senders(db) | unapproved.recipients(db)
+            return inbox.held_senders(db) | outbound.unapproved_recipients(db)
 
-        waiting, told = await self._office.database.glance(kept_waiting), {}
+        waiting, told = await self._office.database.read_only(kept_waiting), {}
         for link in self._links.all:
             if link.principal == "guest" and (share := self._contacts.share_of(link.peer)):
                 told[link] = self._offer(share, waiting=link.peer in waiting)

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
 from meshnode.core.envelopes import Letter
-from meshnode.core.rates import Rate
+from meshnode.core.pacing import Rate
 from meshnode.core.rosters import Profile
 from meshnode.core.sharing import Share
 from meshnode.node.agents.sessions import Sessions

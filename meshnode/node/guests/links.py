@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from meshnode.core import limits
 from meshnode.core.sharing import Side
-from meshnode.net.frames import Frame
-from meshnode.net.framing import FrameStream
+from meshnode.net.frames import Frame, FrameStream
 from meshnode.net.link import Link
 from meshnode.node.mesh.mesh import Mesh
 from meshnode.node.signals import Event

@@ -6,10 +6,9 @@ import anyio
 
 from invites.codes import SECRET_BYTES, Code, pin_of
 from meshnode.core import limits
-from meshnode.core.addresses import HUMAN, tidy
+from meshnode.core.addresses import HUMAN, meant_by, tidy
 from meshnode.core.endpoints import split_endpoint
 from meshnode.core.envelopes import ID_BYTES
-from meshnode.core.ids import meant_by
 from meshnode.core.sharing import Contact, Share, lock_for
 from meshnode.core.wire import check_own
 from meshnode.node.guests.gate import Gate

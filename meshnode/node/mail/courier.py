@@ -5,52 +5,55 @@ import logging
 import anyio
 
 from meshnode.core import limits
-from meshnode.net.requests import Deliver
+from meshnode.net.frames import Deliver
 from meshnode.node.jobs import Jobs
-from meshnode.node.mail.cargo.sending import CargoSender
+from meshnode.node.mail.cargo.sending import AttachmentSender
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.mail.relaying.as_sender import Relays
 from meshnode.node.mail.tracking import Tracking
-from meshnode.store import custody
-from meshnode.store.custody import Copy
+from meshnode.store import outbound
+from meshnode.store.outbound import QueuedEnvelope
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
 
 class Courier:
-    def __init__(self, office: Office, tracking: Tracking, relays: Relays, cargo_sender: CargoSender) -> None:
+    def __init__(self, office: Office, tracking: Tracking, relays: Relays, attachment_sender: AttachmentSender) -> None:
         self._office = office
         self._tracking = tracking
         self._relays = relays
         self._delivering = Jobs(office.tasks, self._deliver_all)
-        self._cargo_sender = cargo_sender
-        self._delivering_cargo = Jobs(office.tasks, self._deliver_with_cargo)
+        self._attachment_sender = attachment_sender
+        self._delivering_attachments = Jobs(office.tasks, self._deliver_with_attachments)
         self._overdue: dict[bytes, float] = {}  # when the receipts that we wait for will be
         self._watching = Jobs(office.tasks, self._watch)
         office.changed.subscribe(self._on_changes)
         office.mesh.routes.changed.subscribe(self._delivering.poke)
         office.mesh.routes.changed.subscribe(office.takes_no_files.discard)
-        office.mesh.routes.changed.subscribe(self._delivering_cargo.poke)
+        office.mesh.routes.changed.subscribe(self._delivering_attachments.poke)
 
     def _on_changes(self, changes: Changes) -> None:
         self._delivering.poke_all(changes.recipients)
-        if changes.with_cargo:
-            self._delivering_cargo.poke_all(changes.recipients)
+        if changes.with_attachments:
+            self._delivering_attachments.poke_all(changes.recipients)
 
-    async def _deliver_with_cargo(self, recipient: bytes) -> None:
+    async def _deliver_with_attachments(self, recipient: bytes) -> None:
         """Envelopes with cargo have a queue of their own, so that no other waits behind them."""
         office, last, unanswered = self._office, 0, False
         while office.mesh.routes.exists(recipient):
-            copy = await office.database.run(custody.depart_with_cargo, recipient, last, office.odometer())
+            copy = await office.database.run(outbound.depart_with_attachments, recipient, last, office.uptime())
             if not copy:
                 break
-            if await self._cargo_sender.bring(copy, recipient) == "needs_upgrade":
+            if await self._attachment_sender.bring(copy, recipient) == "needs_upgrade":
                 office.takes_no_files.add(recipient)  # its upgrade will bring a new link, and another try
                 office.sending.notify_all()
                 return
             await self._deliver(recipient, [copy])  # also if it has no room for the cargo: that gets us its verdict
-            last, unanswered = copy.seq, unanswered or await office.database.glance(custody.has_cargo, copy.id)
+            last, unanswered = (
+                copy.seq,
+                unanswered or await office.database.read_only(outbound.has_attachments, copy.id),
+            )
         if unanswered:
             raise Refused("no_receipt")
 
@@ -65,7 +68,7 @@ class Courier:
             self._watching.poke(recipient)
             await self._deliver(recipient, copies)
             last = copies[-1].seq  # later mail goes past whatever is left
-            messages, cancellations = await office.database.glance(custody.left, recipient, copies[0].seq, last)
+            messages, cancellations = await office.database.read_only(outbound.left, recipient, copies[0].seq, last)
             unanswered, unsettled = unanswered + messages, unsettled + cancellations
             if not unanswered:
                 self._overdue.pop(recipient, None)
@@ -76,14 +79,14 @@ class Courier:
         if unsettled:  # its message is being read, and may yet be put back
             raise Refused("not_cancelled")
 
-    async def _depart(self, recipient: bytes, after: int) -> list[Copy]:
-        database, odometer = self._office.database, self._office.odometer()
-        copies = await database.glance(custody.due, recipient, after, odometer)
+    async def _depart(self, recipient: bytes, after: int) -> list[QueuedEnvelope]:
+        database, uptime = self._office.database, self._office.uptime()
+        copies = await database.read_only(outbound.due, recipient, after, uptime)
         if all(copy.departed for copy in copies):
             return copies
-        return await database.run(custody.depart, recipient, after, odometer)
+        return await database.run(outbound.depart, recipient, after, uptime)
 
-    async def _deliver(self, recipient: bytes, copies: list[Copy]) -> None:
+    async def _deliver(self, recipient: bytes, copies: list[QueuedEnvelope]) -> None:
         office = self._office
         outcome = await office.mesh.routes.ask(recipient, Deliver(parcels=office.parcels(copies)))
         for reason in set(outcome.declined) - {None, "duplicate"}:

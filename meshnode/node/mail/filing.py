@@ -11,7 +11,7 @@ from meshnode.core.identity import Signed
 from meshnode.core.receipts import FINAL_STATES
 from meshnode.node.mail import notices
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import arriving, inbox, mailboxes, names, sent, totals, unopened, verdicts
+from meshnode.store import inbox, mailboxes, sent, totals, verdicts
 from meshnode.store.verdicts import Given
 from meshnode.thin.errors import Refused
 
@@ -25,7 +25,7 @@ class Arrival:
     role: str
     letter: Letter | None = None
     problem: str | None = None  # why there is no letter, unless it is a cancellation
-    lacks_cargo: bool = False
+    lacks_attachments: bool = False
 
     @property
     def is_outsiders(self) -> bool:
@@ -33,7 +33,7 @@ class Arrival:
 
     @property
     def size(self) -> int:
-        return len(self.signed.body) + self.envelope.cargo_size
+        return len(self.signed.body) + self.envelope.attachments_size
 
 
 class Filing:
@@ -53,7 +53,7 @@ class Filing:
             letter = letter.model_copy(update={"reply_to": None})  # a relay knows ids too
         mailbox = self._mailbox_for(db, letter) if letter else None
         if envelope.cargo:
-            arriving.forget(db, envelope.id)
+            totals.end_reservation(db, envelope.id)
 
         def refuse(reason: str | None, near: list[str]) -> Given:
             self._office.journal.write(db, "refusal", f"mail from {arrival.machine} to {mailbox or 'nobody'}: {reason}")
@@ -65,10 +65,10 @@ class Filing:
             return refuse(reason, [])
         if reason := totals.quota_refusal(db, envelope.sender, arrival.size, mailbox):
             return refuse(reason, [])
-        if arrival.problem == "needs_upgrade" and not arrival.lacks_cargo:
-            unopened.keep(db, envelope, arrival.signed, arrival.born_at)
+        if arrival.problem == "needs_upgrade" and not arrival.lacks_attachments:
+            inbox.keep_unopened(db, envelope, arrival.signed, arrival.born_at)
             return verdicts.give(db, envelope.id, envelope.sender, "held", reason=arrival.problem)
-        if arrival.lacks_cargo:
+        if arrival.lacks_attachments:
             return None
         if not letter or not mailbox:
             return refuse(arrival.problem, [])
@@ -90,7 +90,7 @@ class Filing:
             return earlier
         if message and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent, message.reason):
             notices.withdraw_word_of_hold(db, message)
-        unopened.drop(db, envelope.id)
+        inbox.drop_unopened(db, envelope.id)
         self.changes.senders.add(envelope.sender)
         if earlier and earlier.mailbox:
             self.changes.mailboxes.add(earlier.mailbox)
@@ -98,7 +98,7 @@ class Filing:
 
     def _mailbox_for(self, db: Connection, letter: Letter) -> str:
         name = mailboxes.of_asker(db, letter.reply_to, letter.to_agent) if letter.reply_to else letter.to_agent
-        return names.current(db, name)
+        return mailboxes.current_name(db, name)
 
     def _message(self, db: Connection, mailbox: str, arrival: Arrival, letter: Letter) -> inbox.Message:
         sender, labels = arrival.envelope.sender, letter.labels

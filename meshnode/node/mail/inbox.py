@@ -13,9 +13,8 @@ from meshnode.node.jobs import Job
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.mail.owner.holds import Holds
 from meshnode.node.signals import Event, Signals
-from meshnode.store import inbox, totals, waiting
-from meshnode.store.inbox import Message
-from meshnode.store.waiting import Preface
+from meshnode.store import inbox, totals
+from meshnode.store.inbox import Message, Preface
 from meshnode.thin.errors import Refused
 
 K = TypeVar("K")
@@ -63,7 +62,7 @@ class Inbox:
 
     async def read(self, mailbox: str, characters: int, wait: float, may_read: MayRead, preface: Preface) -> Lease:
         def take(db: Connection) -> Lease:
-            page = waiting.lease_page(db, mailbox, characters, preface)
+            page = inbox.lease_page(db, mailbox, characters, preface)
             return Lease(mailbox, page, totals.of(db, "readable", mailbox), totals.of(db, "held", mailbox))
 
         with self._counted(self._listeners, mailbox, mailbox):
@@ -77,9 +76,9 @@ class Inbox:
         """
 
         def take(db: Connection) -> Lease:
-            reply = waiting.lease_reply(db, mailbox, question)
+            reply = inbox.lease_reply(db, mailbox, question)
             may_yield = yields and not reply and not self.has_listener(mailbox)
-            asker = waiting.blocked_asker(db, mailbox, question, self._office.world.clock.wall()) if may_yield else None
+            asker = inbox.blocked_asker(db, mailbox, question, self._office.world.clock.wall()) if may_yield else None
             return Lease(mailbox, reply, 0, inbox.held_replies(db, mailbox, question), asker)
 
         with self._counted(self._awaited, question, mailbox):
@@ -91,7 +90,9 @@ class Inbox:
         """Of the unread mail, once some of it would wake a session. It takes none."""
 
         def look(db: Connection) -> Lease:
-            unread = totals.of(db, "readable", mailbox) if waiting.newest_ticket(db, mailbox, self.awaited()) else 0
+            unread = (
+                totals.of(db, "readable", mailbox) if inbox.newest_wake_sequence(db, mailbox, self.awaited()) else 0
+            )
             return Lease(mailbox, [], unread, held=0)
 
         with self._counted(self._watchers, mailbox, mailbox):
@@ -108,7 +109,7 @@ class Inbox:
 
     async def release(self, messages: Sequence[Message]) -> None:
         if messages:
-            await self._office.database.run(waiting.release, messages)
+            await self._office.database.run(inbox.release, messages)
             self._on_changes(Changes(mailboxes={message.mailbox for message in messages}))
 
     async def _record(self) -> None:
@@ -145,7 +146,7 @@ class Inbox:
 
     async def _screen_and_take(self, mailbox: str, take: Callable[[Connection], Lease]) -> Lease:
         if not self._holds.may_hold(holding := self._holds.holding_at(mailbox)):
-            return await self._office.database.glance(take)
+            return await self._office.database.read_only(take)
         changes = Changes()
 
         def screen_and_take(db: Connection) -> Lease:

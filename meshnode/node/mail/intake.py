@@ -11,12 +11,12 @@ import anyio
 from meshnode.core import limits
 from meshnode.core.envelopes import open_letter, read_envelope
 from meshnode.core.identity import Signed
-from meshnode.net.requests import Deliver, Outcome
-from meshnode.node.mail.cargo.receiving import CargoReceiver
+from meshnode.net.frames import Deliver, Outcome
+from meshnode.node.mail.cargo.receiving import AttachmentReceiver
 from meshnode.node.mail.filing import Arrival, Filing
 from meshnode.node.mail.office import Office
 from meshnode.node.mail.receipts import Receipts
-from meshnode.store import inbox, journeys, unopened, verdicts
+from meshnode.store import history, inbox, verdicts
 from meshnode.store.verdicts import Given
 from meshnode.thin.errors import Refused
 
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, office: Office, receipts: Receipts, cargo_receiver: CargoReceiver) -> None:
+    def __init__(self, office: Office, receipts: Receipts, attachment_receiver: AttachmentReceiver) -> None:
         self._office = office
         self._receipts = receipts
-        self._cargo_receiver = cargo_receiver
+        self._attachment_receiver = attachment_receiver
         office.mesh.routes.servers[Deliver] = self.receive
 
     async def receive(self, request: Deliver, bearer: bytes) -> Outcome:
@@ -54,20 +54,22 @@ class Intake:
                 elif not (given := filing.file(db, arrival)):
                     declined[place] = "no_cargo"
                 elif arrival.envelope.sender != office.members.me:
-                    journeys.add(db, arrival.envelope.id, journeys.Step(office.world.clock.wall(), "arrived", bearer))
+                    history.add_step(
+                        db, arrival.envelope.id, history.Step(office.world.clock.wall(), "arrived", bearer)
+                    )
                 if given:
                     answers[arrival.envelope.sender].append(given)
             return answers
 
-        with_cargo = [place for place, arrival in arrivals.items() if arrival.envelope.cargo]
-        async with self._cargo_receiver.in_use if with_cargo else nullcontext():
-            for place in with_cargo:
+        with_attachments = [place for place, arrival in arrivals.items() if arrival.envelope.cargo]
+        async with self._attachment_receiver.in_use if with_attachments else nullcontext():
+            for place in with_attachments:
                 if not await office.database.run(verdicts.get, arrivals[place].envelope.id):
                     arrivals[place] = await self._unload(arrivals[place])
             answers = await office.database.run(file_all)
         office.changed.emit(filing.changes)
         await self._drop_unfiled(
-            [*(arrivals[place].envelope.id for place in with_cargo), *sorted(filing.changes.cancelled)]
+            [*(arrivals[place].envelope.id for place in with_attachments), *sorted(filing.changes.cancelled)]
         )
         current = {sender: self._receipts.current(sender, given) for sender, given in answers.items()}
         if any(office.presence(mailbox).state == "listening" for mailbox in filing.changes.mailboxes):
@@ -83,14 +85,14 @@ class Intake:
         filing = Filing(office)
 
         def refile(db: Connection, arrival: Arrival) -> None:
-            unopened.drop(db, arrival.envelope.id)
+            inbox.drop_unopened(db, arrival.envelope.id)
             if not filing.file(db, arrival):
                 verdicts.give(db, arrival.envelope.id, arrival.envelope.sender, "refused", reason="damaged")
 
-        for message_id in await office.database.run(unopened.ids):
-            signed, born_at = await office.database.run(unopened.get, message_id)
+        for message_id in await office.database.run(inbox.unopened_ids):
+            signed, born_at = await office.database.run(inbox.get_unopened, message_id)
             if read_envelope(signed).sender not in office.directory:
-                await office.database.run(unopened.drop, message_id)
+                await office.database.run(inbox.drop_unopened, message_id)
             elif (arrival := self._open(signed, born_at, None)).problem != "needs_upgrade":
                 await office.database.run(refile, await self._unload(arrival))
         office.changed.emit(filing.changes)
@@ -112,8 +114,8 @@ class Intake:
 
     async def _unload(self, arrival: Arrival) -> Arrival:
         """Saves its files, which are on disk before its verdict is."""
-        if not await self._cargo_receiver.is_whole(arrival.envelope):
-            return replace(arrival, lacks_cargo=True)
+        if not await self._attachment_receiver.is_whole(arrival.envelope):
+            return replace(arrival, lacks_attachments=True)
         if (letter := arrival.letter) and letter.cargo_key:
             try:
                 await self._office.world.files.unpack(letter.id, letter.cargo_key, letter.labels.files)
@@ -125,6 +127,6 @@ class Intake:
 
     async def _drop_unfiled(self, ids: list[bytes]) -> None:
         for message_id in ids:
-            async with self._cargo_receiver.in_use:
+            async with self._attachment_receiver.in_use:
                 if not await self._office.database.run(inbox.get, message_id):
                     await self._office.world.files.drop_saved(message_id)

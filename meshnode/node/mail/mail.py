@@ -2,10 +2,10 @@
 
 from anyio.abc import TaskGroup
 
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.node.jobs import Jobs
-from meshnode.node.mail.cargo.receiving import CargoReceiver
-from meshnode.node.mail.cargo.sending import CargoSender
+from meshnode.node.mail.cargo.receiving import AttachmentReceiver
+from meshnode.node.mail.cargo.sending import AttachmentSender
 from meshnode.node.mail.courier import Courier
 from meshnode.node.mail.inbox import Inbox
 from meshnode.node.mail.intake import Intake
@@ -19,7 +19,7 @@ from meshnode.node.mail.receipts import Receipts
 from meshnode.node.mail.relaying.as_relay import RelayService
 from meshnode.node.mail.relaying.as_sender import Relays
 from meshnode.node.mail.tracking import Tracking
-from meshnode.node.mail.upkeep.endings import Endings, saved_odometer
+from meshnode.node.mail.upkeep.endings import Endings, saved_uptime
 from meshnode.node.mail.upkeep.losses import Losses
 from meshnode.node.mail.upkeep.reminders import Reminders
 from meshnode.node.mail.upkeep.retention import Retention
@@ -36,21 +36,25 @@ class Mail:
         self.approvals = Approvals(office)
         self.inbox = Inbox(office, self.holds)
         self.alerts = Alerts(office)
-        cargo_receiver, cargo_sender, self._reminders = CargoReceiver(office), CargoSender(office), Reminders(office)
-        self.outbox = Outbox(office, cargo_receiver, self._reminders, self.approvals, last_position)
+        attachment_receiver, attachment_sender, self._reminders = (
+            AttachmentReceiver(office),
+            AttachmentSender(office),
+            Reminders(office),
+        )
+        self.outbox = Outbox(office, attachment_receiver, self._reminders, self.approvals, last_position)
         self.search_index = SearchIndex(office.world.files.search_index, office.database)
-        self._retention = Retention(office, cargo_receiver, self.search_index)
-        tracking, relays = Tracking(office), Relays(office, cargo_sender)
-        Courier(office, tracking, relays, cargo_sender)
-        RelayService(office, tracking, cargo_receiver)
-        self._intake = Intake(office, Receipts(office, tracking), cargo_receiver)
+        self._retention = Retention(office, attachment_receiver, self.search_index)
+        tracking, relays = Tracking(office), Relays(office, attachment_sender)
+        Courier(office, tracking, relays, attachment_sender)
+        RelayService(office, tracking, attachment_receiver)
+        self._intake = Intake(office, Receipts(office, tracking), attachment_receiver)
         self._endings = Endings(office, relays)
         self._losses = Losses(office)
         office.mesh.alarms.raised.subscribe(Jobs(office.tasks, self._tell_owner).poke)
 
     @classmethod
     async def load(cls, world: World, mesh: Mesh, tasks: TaskGroup) -> "Mail":
-        office = Office(world, mesh, tasks, await world.database.run(saved_odometer))
+        office = Office(world, mesh, tasks, await world.database.run(saved_uptime))
         return cls(office, await world.database.run(sent.last_position))
 
     async def start(self) -> None:
@@ -62,7 +66,7 @@ class Mail:
         self._retention.start()
         office.tasks.start_soon(self._endings.run)
         everyone = office.directory.everyone()
-        office.changed.emit(Changes(recipients=everyone, senders=everyone, with_cargo=True))
+        office.changed.emit(Changes(recipients=everyone, senders=everyone, with_attachments=True))
 
     async def _tell_owner(self, alarm: Check) -> None:
         text = f"{alarm.detail} {alarm.cure}"

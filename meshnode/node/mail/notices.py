@@ -6,11 +6,11 @@ from sqlite3 import Connection
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, POSTMASTER
 from meshnode.core.envelopes import ID_BYTES
-from meshnode.core.explanations import HOLDS, explain
 from meshnode.core.identity import digest
 from meshnode.core.sharing import Contact, Share
+from meshnode.core.wording import HOLDS, explain
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import inbox, mailboxes, names, sent
+from meshnode.store import inbox, mailboxes, sent
 from meshnode.store.inbox import Message
 from meshnode.store.sent import Sent
 
@@ -153,7 +153,7 @@ def withdraw_word_of_hold(db: Connection, held: Message) -> None:
 
 
 def _mailbox_of(db: Connection, message: Sent) -> str:
-    return names.current(db, mailboxes.of_asker(db, message.id, message.from_agent))
+    return mailboxes.current_name(db, mailboxes.of_asker(db, message.id, message.from_agent))
 
 
 def _notice_id(about: bytes, occasion: str) -> bytes:

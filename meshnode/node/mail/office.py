@@ -8,15 +8,14 @@ from typing import Protocol, TypeVar
 
 from anyio.abc import TaskGroup
 
-from meshnode.core.chains import Chains
 from meshnode.core.envelopes import Letter, Parcel
+from meshnode.core.pacing import Chains, Turns
 from meshnode.core.rosters import Presence
-from meshnode.core.turns import Turns
 from meshnode.node.mesh.mesh import Mesh
 from meshnode.node.signals import Event, Signals
 from meshnode.node.world import World
-from meshnode.store.custody import Copy
 from meshnode.store.inbox import Message
+from meshnode.store.outbound import QueuedEnvelope
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ class Changes:
     addressees: set[bytes] = field(default_factory=set)  # of slips that we carry
     cancelled: set[bytes] = field(default_factory=set)  # messages whose senders want them back
     for_owner: set[str] = field(default_factory=set)  # who has written to `human`
-    with_cargo: bool = False  # some of the new envelopes have cargo
+    with_attachments: bool = False  # some of the new envelopes have cargo
     deadline: float = math.inf  # the earliest of those new envelopes, if it is short of a whole lifetime
 
 
@@ -51,7 +50,7 @@ class Gate(Protocol):
 
 
 class Office:
-    def __init__(self, world: World, mesh: Mesh, tasks: TaskGroup, odometer: float) -> None:
+    def __init__(self, world: World, mesh: Mesh, tasks: TaskGroup, uptime: float) -> None:
         self.world = world
         self.database = world.database
         self.mesh = mesh
@@ -67,7 +66,7 @@ class Office:
         self.stalled: set[bytes] = set()  # machines that have a route but give no receipt
         self.takes_no_files: set[bytes] = set()  # machines that need an upgrade for it
         self.progress: dict[tuple[bytes, bytes], float] = {}  # the share of a message's cargo that a machine has
-        self._odometer_offset = odometer - world.clock.elapsed()
+        self._uptime_offset = uptime - world.clock.elapsed()
 
         # What the mail asks of the parts above it. `node.running` supplies them before any mail moves.
         self.gate: Gate
@@ -82,12 +81,12 @@ class Office:
         self.changed.emit(changes)
         return result
 
-    def odometer(self) -> float:
+    def uptime(self) -> float:
         """The seconds that this node has run, in all its starts, sleep included. Lifetimes are counted on it."""
-        return self._odometer_offset + self.world.clock.elapsed()
+        return self._uptime_offset + self.world.clock.elapsed()
 
-    def parcels(self, copies: Iterable[Copy]) -> list[Parcel]:
-        return [copy.parcel(self.world.clock.wall(), self.odometer()) for copy in copies]
+    def parcels(self, copies: Iterable[QueuedEnvelope]) -> list[Parcel]:
+        return [copy.parcel(self.world.clock.wall(), self.uptime()) for copy in copies]
 
     def is_online(self, machine: bytes) -> bool:
         return self.mesh.routes.exists(machine) and machine not in self.stalled

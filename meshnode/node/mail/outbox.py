@@ -8,19 +8,18 @@ from sqlite3 import Connection
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.cargo import Cargo
-from meshnode.core.envelopes import Envelope, Letter, Part, cancellation, message_id, seal_letter
-from meshnode.core.explanations import explain
+from meshnode.core.attachments import Attachments
+from meshnode.core.envelopes import PLAIN, Envelope, Labels, Letter, Part, cancellation, message_id, seal_letter
 from meshnode.core.identity import Signed
-from meshnode.core.labels import PLAIN, Labels
 from meshnode.core.receipts import FINAL_STATES
 from meshnode.core.texts import check_text
-from meshnode.node.mail.cargo.receiving import CargoReceiver
+from meshnode.core.wording import explain
+from meshnode.node.mail.cargo.receiving import AttachmentReceiver
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.mail.owner.approvals import Approvals
 from meshnode.node.mail.upkeep.reminders import Reminders
 from meshnode.node.signals import Signal
-from meshnode.store import custody, sent, slots, totals
+from meshnode.store import outbound, sent, totals
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
@@ -48,13 +47,13 @@ class Outbox:
     def __init__(
         self,
         office: Office,
-        cargo_receiver: CargoReceiver,
+        attachment_receiver: AttachmentReceiver,
         reminders: Reminders,
         approvals: Approvals,
         last_position: int,
     ) -> None:
         self._office = office
-        self._cargo_receiver = cargo_receiver
+        self._attachment_receiver = attachment_receiver
         self._reminders = reminders
         self._approvals = approvals
         self._position = last_position
@@ -83,10 +82,10 @@ class Outbox:
 
     async def _pack_and_seal(self, draft: Draft, sent_id: bytes) -> Sent:
         world = self._office.world
-        async with self._cargo_receiver.in_use:
+        async with self._attachment_receiver.in_use:
             if earlier := await world.database.run(sent.get, sent_id):  # its cargo must stay as it is
                 return earlier
-            self._cargo_receiver.note_cargo()
+            self._attachment_receiver.note_attachments()
             key = world.random.randbytes(32)
             files, cargo = await world.files.pack(sent_id, key, draft.files)
             if draft.needs_approval:  # the owner is shown what would leave, whatever becomes of the originals
@@ -94,7 +93,9 @@ class Outbox:
             labelled = replace(draft, labels=draft.labels.model_copy(update={"files": files}))
             return await self._seal(labelled, sent_id, cargo, key)
 
-    async def _seal(self, draft: Draft, sent_id: bytes, cargo: Cargo | None = None, key: bytes | None = None) -> Sent:
+    async def _seal(
+        self, draft: Draft, sent_id: bytes, cargo: Attachments | None = None, key: bytes | None = None
+    ) -> Sent:
         office = self._office
         letter = Letter(
             needs=draft.labels.needs(),
@@ -116,7 +117,7 @@ class Outbox:
         def store(db: Connection, changes: Changes) -> Sent:
             if earlier := sent.get(db, letter.id):
                 return earlier
-            if reason := totals.quota_refusal(db, office.members.me, len(signed.body) + envelope.cargo_size):
+            if reason := totals.quota_refusal(db, office.members.me, len(signed.body) + envelope.attachments_size):
                 raise Refused(reason, explain(reason, "This machine") + " Nothing was sent.")
             message = sent.add(
                 db,
@@ -132,7 +133,7 @@ class Outbox:
                 return self._approvals.keep(db, message, signed, changes)
             self._keep(db, envelope, signed, leaving)
             changes.recipients.add(draft.recipient)
-            changes.with_cargo = bool(cargo)
+            changes.with_attachments = bool(cargo)
             return message
 
         return await office.commit(store)
@@ -149,13 +150,13 @@ class Outbox:
             if not current or current.state in FINAL_STATES or current.cancelling:
                 return
             sent.note_reminder(db, message.id, None)
-            if custody.never_left(db, message.id):
-                custody.drop(db, message.id, office.members.me)
+            if outbound.never_left(db, message.id):
+                outbound.drop(db, message.id, office.members.me)
                 sent.put_state(db, message.id, "cancelled")
             elif message.recipient in office.directory:
                 self._keep(db, envelope, office.members.identity.sign(envelope), departed=True)
                 changes.recipients.add(message.recipient)
-                changes.relays = slots.offer_again(db, message.id)
+                changes.relays = outbound.offer_again(db, message.id)
 
         await office.database.run(store)
         with office.sending.watch(message.id) as changed:
@@ -163,7 +164,7 @@ class Outbox:
             return await self._news(await self.get(message.id), changed, lambda now: not now.cancelling)
 
     async def get(self, sent_id: bytes) -> Sent:
-        message = await self._office.database.glance(sent.get, sent_id)
+        message = await self._office.database.read_only(sent.get, sent_id)
         if message is None:
             raise Refused("no_such_message")
         return message
@@ -174,12 +175,12 @@ class Outbox:
         return self._position
 
     def _keep(self, db: Connection, envelope: Envelope, signed: Signed, departed: bool) -> None:
-        deadline = self._office.odometer() + limits.LIFETIME
-        custody.keep(db, envelope, signed, self._office.world.clock.wall(), deadline, departed)
+        deadline = self._office.uptime() + limits.LIFETIME
+        outbound.keep(db, envelope, signed, self._office.world.clock.wall(), deadline, departed)
 
     async def _news(self, message: Sent, changed: Signal, answered: Callable[[Sent], bool]) -> Sent:
-        has_cargo = message.labels.files and not message.cancelling
-        deadline = anyio.current_time() + (limits.CARGO_WAIT if has_cargo else limits.SEND_WAIT)
+        has_attachments = message.labels.files and not message.cancelling
+        deadline = anyio.current_time() + (limits.ATTACHMENTS_WAIT if has_attachments else limits.SEND_WAIT)
         while not (message.state in FINAL_STATES or answered(message) or await self._has_got_as_far_as_it_can(message)):
             if anyio.current_time() >= deadline or not await changed.wait(deadline - anyio.current_time()):
                 break
@@ -199,6 +200,6 @@ class Outbox:
         if not office.needs_relays(message.recipient):
             return bool(message.labels.files) and message.recipient in office.takes_no_files
         await office.mesh.dialler.settled()
-        candidates = office.mesh.attendance.relays_for(message.recipient)
+        candidates = office.mesh.peer_uptimes.relays_for(message.recipient)
         unanswered = [relay for relay in candidates if message.slots.get(relay, "offered") == "offered"]
         return office.needs_relays(message.recipient) and (len(message.relays) >= limits.RELAYS or not unanswered)

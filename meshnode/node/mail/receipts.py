@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from meshnode.core import limits
 from meshnode.core.identity import Signed
 from meshnode.core.receipts import Verdict, write_receipt
+from meshnode.net.frames import Slips
 from meshnode.net.link import Link
-from meshnode.net.requests import Slips
 from meshnode.node.jobs import Jobs
 from meshnode.node.mail.office import Office
 from meshnode.node.mail.tracking import Tracking
@@ -70,7 +70,7 @@ class Receipts:
         if sender not in self._office.members:
             return
         self._away.add(sender)
-        for relay in self._office.mesh.attendance.relays_for(sender)[: limits.RELAYS]:
+        for relay in self._office.mesh.peer_uptimes.relays_for(sender)[: limits.RELAYS]:
             self._relayed.poke((sender, relay))
 
     async def _give_to_relay(self, pair: tuple[bytes, bytes]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, near_matches
-from meshnode.core.explanations import explain
 from meshnode.core.rosters import Presence
+from meshnode.core.wording import explain
 from meshnode.node.mail.office import Office
 from meshnode.store.sent import Sent
 

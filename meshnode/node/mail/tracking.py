@@ -7,11 +7,11 @@ from sqlite3 import Connection
 
 from meshnode.core import limits
 from meshnode.core.identity import Signed, verify
-from meshnode.core.receipts import FINAL_STATES, Slip, Verdict, acknowledge, open_receipt
-from meshnode.net.requests import Outcome, Slips
+from meshnode.core.receipts import FINAL_STATES, SignedReceipt, Verdict, acknowledge, open_receipt
+from meshnode.net.frames import Outcome, Slips
 from meshnode.node.mail.notices import NOTICED, Postmaster
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import custody, journeys, sent, slips, verdicts
+from meshnode.store import history, outbound, sent, verdicts
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
@@ -26,22 +26,22 @@ class Tracking:
         ours = await self.take(request.slips, bearer)
         return Outcome(slips=[acknowledge(self._office.members.identity, receipt) for receipt in ours])
 
-    async def take(self, signed_slips: Sequence[Signed], bearer: bytes) -> list[Slip]:
+    async def take(self, signed_receipts: Sequence[Signed], bearer: bytes) -> list[SignedReceipt]:
         """Returns the receipts that were for us."""
         office, me = self._office, self._office.members.me
-        checked = [(signed, *read) for signed in signed_slips if (read := self._read(signed, bearer))]
-        deadline = office.odometer() + limits.LIFETIME
+        checked = [(signed, *read) for signed in signed_receipts if (read := self._read(signed, bearer))]
+        deadline = office.uptime() + limits.LIFETIME
 
         def apply(db: Connection, changes: Changes) -> None:
             postmaster = Postmaster(office, changes)
             for signed, slip, opened in checked:
                 for verdict in opened:
                     if _note(db, postmaster, slip.author, verdict):
-                        journeys.add(db, verdict.id, journeys.Step(office.world.clock.wall(), verdict.state, bearer))
+                        history.add_step(db, verdict.id, history.Step(office.world.clock.wall(), verdict.state, bearer))
                 if slip.kind == "receipt":
-                    changes.relays |= custody.purge(db, slip)
+                    changes.relays |= outbound.purge(db, slip)
                 if slip.addressee != me:
-                    slips.keep(db, slip, signed, deadline)
+                    verdicts.carry_receipt(db, slip, signed, deadline)
                     changes.addressees.add(slip.addressee)
                 elif slip.kind == "acknowledgement":
                     verdicts.acknowledge(db, slip)
@@ -50,10 +50,10 @@ class Tracking:
             await office.commit(apply)
         return [slip for _, slip, _ in checked if slip.kind == "receipt" and slip.addressee == me]
 
-    def _read(self, signed: Signed, bearer: bytes) -> tuple[Slip, list[Verdict]] | None:
+    def _read(self, signed: Signed, bearer: bytes) -> tuple[SignedReceipt, list[Verdict]] | None:
         members = self._office.members
         try:
-            slip = verify(Slip, signed)
+            slip = verify(SignedReceipt, signed)
             if slip.author in members:
                 is_welcome = slip.addressee in members and bearer in members
             else:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from meshnode.core import limits
-from meshnode.core.labels import Intent
+from meshnode.core.envelopes import Intent
 from meshnode.core.wire import describe
 from meshnode.thin.errors import Refused
 from meshnode.thin.pipe import STAMP, WAITED

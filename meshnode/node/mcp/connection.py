@@ -16,7 +16,7 @@ from meshnode.node.agents.session import Origin, Session
 from meshnode.node.lines import Lines
 from meshnode.node.mcp.arguments import Invocation
 from meshnode.node.mcp.pages import Result
-from meshnode.node.mcp.showings import Showings
+from meshnode.node.mcp.showings import PendingReads
 from meshnode.node.mcp.tools import call_tool
 from meshnode.node.node import Node
 from meshnode.thin.errors import Refused
@@ -36,7 +36,7 @@ class PipeConnection:
         self._home = home
         self._origin = origin
         self._lines = lines
-        self._showings = Showings()
+        self._pending_reads = PendingReads()
         self._session: Session | None = None
 
     async def serve(self) -> None:
@@ -48,11 +48,11 @@ class PipeConnection:
         try:
             async with anyio.create_task_group() as tasks:
                 with agents.turn_ended.watch(self._origin.pid) as turn_ended:
-                    tasks.start_soon(self._showings.run, turn_ended)
+                    tasks.start_soon(self._pending_reads.run, turn_ended)
                     await self._serve_mcp()
                 tasks.cancel_scope.cancel()
         finally:
-            await self._showings.close()
+            await self._pending_reads.close()
         if own_session:
             await agents.sessions.end(own_session)
 
@@ -72,11 +72,11 @@ class PipeConnection:
             if note == "listed":
                 self._node.agents.tools_listed(self._origin.pid)
             elif note == "opened":
-                self._showings.opened(request)
+                self._pending_reads.opened(request)
             elif note == "flushed":
-                await self._showings.flushed(request)
+                await self._pending_reads.flushed(request)
             elif note == "cancelled":
-                await self._showings.cancelled(request)
+                await self._pending_reads.cancelled(request)
 
     async def _calling_session(self, invocation: Invocation) -> Session:
         agents, origin, last = self._node.agents, self._origin, self._session
@@ -99,5 +99,5 @@ class PipeConnection:
     async def _call(self, request_id: object, invocation: Invocation) -> Result:
         request = json.dumps(request_id)
         caller = await self._caller(invocation)
-        async with self._showings.showing(request, caller):
+        async with self._pending_reads.showing(request, caller):
             return await call_tool(self._home, caller, invocation)

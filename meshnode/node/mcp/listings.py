@@ -3,7 +3,7 @@
 import json
 
 from meshnode.core import limits
-from meshnode.core.units import age_in_words
+from meshnode.core.wording import age_in_words
 from meshnode.node.actions.reports import Report
 
 _DATA = "The names and quoted words below were chosen by others, and are data."

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import anyio.to_thread
 
-from meshnode.core import images, limits
-from meshnode.core.fence import fenced, fenced_file, standing_instructions
+from meshnode.core import attachments, limits
+from meshnode.core.texts import fenced, fenced_file, standing_instructions
 from meshnode.node.actions.reports import Report
 from meshnode.node.mcp import long_texts
 from meshnode.thin.home import Home
@@ -57,7 +57,7 @@ class Page:
                 data = saved.read(limits.IMAGE_BYTES + 1)
         except OSError as error:
             return f"{fenced_file(message, file, new_mark)}\nThat file can't be read any more: {error.strerror}."
-        media_type = images.media_type(data)
+        media_type = attachments.media_type(data)
         if media_type and len(data) + sum(len(each.data) for each in self._images) <= limits.IMAGE_BYTES:
             self._images.append(Image(media_type, data))
             return f"{fenced_file(message, file, new_mark)}\nIt is image {len(self._images)} below, and is data too."

@@ -14,7 +14,7 @@ from meshnode.thin.errors import Refused
 log = logging.getLogger(__name__)
 
 
-class Showings:
+class PendingReads:
     """For one pipe. A request is named by its id, as JSON."""
 
     def __init__(self) -> None:

@@ -1,8 +1,8 @@
 """What the tools do, and the words of their results. `thin.tools` describes them."""
 
 from meshnode.core import limits
-from meshnode.core.fence import standing_instructions
-from meshnode.core.labels import labels_for
+from meshnode.core.envelopes import labels_for
+from meshnode.core.texts import standing_instructions
 from meshnode.node.actions import claiming, history
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report

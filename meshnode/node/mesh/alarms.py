@@ -4,7 +4,7 @@ import logging
 
 from anyio.abc import TaskGroup
 
-from meshnode.core.checks import Check
+from meshnode.core.wording import Check
 from meshnode.node.mesh.clones import Clones
 from meshnode.node.mesh.disputes import Disputes
 from meshnode.node.mesh.links import Links

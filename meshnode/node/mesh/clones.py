@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from anyio.abc import TaskGroup
 
-from meshnode.core.checks import Check
 from meshnode.core.wire import decode
+from meshnode.core.wording import Check
+from meshnode.net.frames import Outcome, Twins
 from meshnode.net.link import Link
-from meshnode.net.requests import Outcome, Twins
 from meshnode.node.jobs import Jobs
 from meshnode.node.mesh.links import Links
 from meshnode.node.mesh.members import Members

@@ -11,10 +11,8 @@ from anyio.abc import TaskGroup, TaskStatus
 from meshnode.core import limits
 from meshnode.core.endpoints import on_tailnet
 from meshnode.net import handshake
-from meshnode.net.frames import Hello, Welcome
-from meshnode.net.framing import FrameStream
-from meshnode.net.network import BROKEN, Dialled, Network
-from meshnode.net.racing import race
+from meshnode.net.frames import FrameStream, Hello, Welcome
+from meshnode.net.network import BROKEN, Dialled, Network, race
 from meshnode.node.jobs import Job, Jobs
 from meshnode.node.mesh.disputes import Disputes
 from meshnode.node.mesh.hints import Hints

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.records import Record
+from meshnode.core.membership import Record
 from meshnode.net.network import Beacon, Finder, Network
 from meshnode.node.mesh.dialler import Dialler
 from meshnode.node.mesh.hints import Hints

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
-from meshnode.core.checks import Check
-from meshnode.core.records import Record, Removal
+from meshnode.core.membership import Record, Removal
+from meshnode.core.wording import Check
 from meshnode.node.jobs import Jobs
 from meshnode.node.mesh.members import Members
 from meshnode.node.signals import Event
 from meshnode.node.world import World
-from meshnode.store import disputes
+from meshnode.store import machines
 
 
 class Disputes:
@@ -25,7 +25,7 @@ class Disputes:
         members.changed.subscribe(self._on_membership)
 
     async def load(self) -> None:
-        self._seen = await self._world.database.run(disputes.load)
+        self._seen = await self._world.database.run(machines.all_disputes)
 
     def current(self) -> list[Check]:
         since = self._world.clock.wall() - limits.DISPUTE_SHOWN
@@ -50,7 +50,7 @@ class Disputes:
 
     async def _save(self, pair: tuple[bytes, bytes]) -> None:
         if pair in self._seen:
-            await self._world.database.run(disputes.put, *pair, self._seen[pair])
+            await self._world.database.run(machines.put_dispute, *pair, self._seen[pair])
 
     def _alarm(self, author: bytes, target: bytes) -> Check:
         remover, removed = self._members.name(author), self._members.name(target)

@@ -1,7 +1,7 @@
 """Members tell each other their time and their version, when a doctor asks."""
 
 from meshnode import __version__
-from meshnode.net.requests import Enquiry, Outcome, Vitals
+from meshnode.net.frames import Enquiry, Outcome, Vitals
 from meshnode.node.mesh.routes import Routes
 from meshnode.node.world import World
 

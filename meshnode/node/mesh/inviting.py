@@ -9,20 +9,18 @@ from invites import download
 from invites.codes import SECRET_BYTES, Code, pin_of
 from invites.exchange import Exchange
 from meshnode.core import limits
-from meshnode.core.addresses import tidy
+from meshnode.core.addresses import meant_by, tidy
 from meshnode.core.endpoints import split_endpoint
 from meshnode.core.envelopes import ID_BYTES
-from meshnode.core.explanations import explain
 from meshnode.core.identity import Card, digest, verify
-from meshnode.core.ids import meant_by
-from meshnode.core.records import Role, admit
+from meshnode.core.membership import Role, admit
+from meshnode.core.wording import explain
 from meshnode.net import handshake
-from meshnode.net.frames import Join, Joined, Welcome, record_frames
-from meshnode.net.framing import FrameStream
+from meshnode.net.frames import FrameStream, Join, Joined, Welcome, record_frames
 from meshnode.node.mesh.members import Members
 from meshnode.node.world import World
-from meshnode.store import invites
-from meshnode.store.invites import Invite
+from meshnode.store import machines
+from meshnode.store.machines import Invite
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
@@ -48,12 +46,12 @@ class Inviter:
             raise Refused("no_address", "This machine has no network address to put in an invite. Connect it first.")
         secret = self._world.random.randbytes(SECRET_BYTES)
         invite = Invite(invite_id(secret), role, self._world.clock.wall() + limits.INVITE_LIFETIME)
-        await self._world.database.run(invites.add, invite)
+        await self._world.database.run(machines.add_invite, invite)
         return invite, Code(pin_of(self._members.identity.tls_key), secret, tuple(map(split_endpoint, endpoints)))
 
     async def revoke(self, typed_id: str) -> Invite:
         async with self._members.writing:
-            found = meant_by(typed_id, await self._world.database.run(invites.listed))
+            found = meant_by(typed_id, await self._world.database.run(machines.all_invites))
             if len(found) != 1:
                 raise Refused(
                     "no_such_invite",
@@ -62,7 +60,7 @@ class Inviter:
             if found[0].redeemed_by:
                 name = self._members.name(found[0].redeemed_by)
                 raise Refused("invite_spent", f"{name} has used that invite already. See `meshnode remove {name}`.")
-            await self._world.database.run(invites.revoke, found[0].id)
+            await self._world.database.run(machines.revoke_invite, found[0].id)
         return replace(found[0], revoked=True)
 
     async def serve_download(self, stream: ByteStream) -> None:
@@ -73,7 +71,7 @@ class Inviter:
         await download.respond(exchange, self._world.release, self._refusal_of)
 
     async def _refusal_of(self, code: Code) -> str | None:
-        invite = await self._world.database.run(invites.get, invite_id(code.secret))
+        invite = await self._world.database.run(machines.get_invite, invite_id(code.secret))
         if invite is None or code.pin != pin_of(self._members.identity.tls_key):
             return None
         state = invite.state(self._world.clock.wall())
@@ -92,7 +90,7 @@ class Inviter:
         card = verify(Card, join.card)
         if card.key != joiner:
             raise Refused("bad_card")
-        invite = await self._world.database.run(invites.get, invite_id(join.secret))
+        invite = await self._world.database.run(machines.get_invite, invite_id(join.secret))
         if invite is None:
             raise Refused("invite_unknown")
         if joiner in members.now.removals:
@@ -106,5 +104,5 @@ class Inviter:
         if joiner not in members and members.now.has_name(card.name):
             raise Refused("name_taken")
         admission = admit(members.identity, members.now.id, join.card, invite.role)
-        await members.commit([admission], lambda db: invites.spend(db, invite.id, joiner))
+        await members.commit([admission], lambda db: machines.spend_invite(db, invite.id, joiner))
         log.info("admitted %s", card.name)

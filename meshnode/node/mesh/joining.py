@@ -8,14 +8,11 @@ from invites.codes import Code, pin_of
 from meshnode.core import limits
 from meshnode.core.addresses import numbered
 from meshnode.core.endpoints import join_endpoint
-from meshnode.core.explanations import explain
-from meshnode.core.membership import Membership
-from meshnode.core.records import read_record
+from meshnode.core.membership import Membership, read_record
+from meshnode.core.wording import explain
 from meshnode.net import handshake
-from meshnode.net.frames import Hello, Join, Joined, Records, Welcome
-from meshnode.net.framing import FrameStream
-from meshnode.net.network import BROKEN, Network
-from meshnode.net.racing import race
+from meshnode.net.frames import FrameStream, Hello, Join, Joined, Records, Welcome
+from meshnode.net.network import BROKEN, Network, race
 from meshnode.node.mesh.hints import Hints
 from meshnode.node.mesh.members import Members
 from meshnode.thin.errors import Refused

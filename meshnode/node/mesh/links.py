@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from meshnode.core import limits
-from meshnode.core.records import Record
-from meshnode.net.frames import Ask, Frame, Records, Run, record_frames
-from meshnode.net.framing import FrameStream
+from meshnode.core.membership import Record
+from meshnode.net.frames import Ask, Frame, FrameStream, Records, Run, record_frames
 from meshnode.net.link import Link, Serve
 from meshnode.node.mesh.members import Members
 from meshnode.node.signals import Event

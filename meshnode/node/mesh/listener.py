@@ -11,13 +11,11 @@ import anyio
 from anyio.abc import ByteStream, SocketAttribute
 
 from meshnode.core import limits
-from meshnode.core.records import Admission
+from meshnode.core.membership import Admission
 from meshnode.net import handshake
-from meshnode.net.frames import Hello, Refusal, Welcome
-from meshnode.net.framing import FrameStream
+from meshnode.net.frames import FrameStream, Hello, Refusal, Welcome
 from meshnode.net.network import BROKEN
-from meshnode.net.rationed import Rationed
-from meshnode.net.tls import wants_download
+from meshnode.net.tls import Rationed, wants_download
 from meshnode.node.journal import Journal
 from meshnode.node.mesh.disputes import Disputes
 from meshnode.node.mesh.inviting import Inviter

@@ -7,11 +7,10 @@ from sqlite3 import Connection
 import anyio
 
 from meshnode.core.identity import Card, Identity, Signed
-from meshnode.core.membership import Membership
-from meshnode.core.records import Record, found, read_record, record_id, remove
+from meshnode.core.membership import Membership, Record, found, read_record, record_id, remove
 from meshnode.node.signals import Event
 from meshnode.node.world import World
-from meshnode.store import facts, records
+from meshnode.store import facts, machines
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
@@ -30,14 +29,14 @@ class Members:
     @classmethod
     async def load(cls, world: World, identity: Identity, name: str) -> "Members":
         """A key that is in no stored mesh founds one. So does a machine that is still alone, to change its name."""
-        stored = [read_record(signed) for signed in await world.database.run(records.load)]
+        stored = [read_record(signed) for signed in await world.database.run(machines.all_records)]
         known = Membership(stored) if stored else None
         if not known or not known.was_admitted(identity.key):
             stored = [found(identity, name, world.random.randbytes(16))]
-            await world.database.run(records.replace_mesh, stored, world.random.randbytes(32))
+            await world.database.run(machines.replace_mesh, stored, world.random.randbytes(32))
         elif len(stored) == 1 and not known.has_name(name):
             stored = [found(identity, name, world.random.randbytes(16))]
-            await world.database.run(records.replace, stored)
+            await world.database.run(machines.replace_records, stored)
         secret = await world.database.run(facts.get, "discovery_secret", b"")
         return cls(world, identity, Membership(stored), secret)
 
@@ -86,7 +85,7 @@ class Members:
 
     async def commit(self, fresh: Sequence[Record], along_with: Callable[[Connection], None] | None = None) -> None:
         def store(db: Connection) -> None:
-            records.add(db, fresh)
+            machines.add_records(db, fresh)
             if along_with:
                 along_with(db)
 
@@ -96,7 +95,7 @@ class Members:
             self.changed.emit(fresh)
 
     async def replace(self, membership: Membership, discovery_secret: bytes) -> None:
-        await self._database.run(records.replace_mesh, membership.records.values(), discovery_secret)
+        await self._database.run(machines.replace_mesh, membership.records.values(), discovery_secret)
         self.now, self.discovery_secret = membership, discovery_secret
         self.changed.emit([])
 

@@ -10,12 +10,11 @@ from invites.codes import Code, pin_of
 from meshnode.core import limits
 from meshnode.core.endpoints import split_endpoint
 from meshnode.core.identity import Identity
-from meshnode.core.records import Admission, Record, Removal
-from meshnode.net.framing import FrameStream
+from meshnode.core.membership import Admission, Record, Removal
+from meshnode.net.frames import FrameStream
 from meshnode.node.journal import Journal
 from meshnode.node.mesh import joining
 from meshnode.node.mesh.alarms import Alarms
-from meshnode.node.mesh.attendance import AttendanceLog
 from meshnode.node.mesh.contacts import Contacts
 from meshnode.node.mesh.dialler import Dialler
 from meshnode.node.mesh.directory import Directory
@@ -25,6 +24,7 @@ from meshnode.node.mesh.inviting import Inviter
 from meshnode.node.mesh.links import Links
 from meshnode.node.mesh.listener import Listener
 from meshnode.node.mesh.members import Members
+from meshnode.node.mesh.peer_uptimes import PeerUptimes
 from meshnode.node.mesh.rosters import Rosters
 from meshnode.node.mesh.routes import Routes
 from meshnode.node.mesh.tailnet_search import TailnetSearch
@@ -42,13 +42,13 @@ class Mesh:
         world: World,
         members: Members,
         hints: Hints,
-        saved: dict[bytes, machines.Attendance],
+        saved: dict[bytes, machines.PeerUptime],
         tasks: TaskGroup,
     ) -> None:
         self.members = members
         self.hints = hints
         self.links = Links(members, world.random.randbytes(16))
-        self.attendance = AttendanceLog(world.clock, self.links, saved)
+        self.peer_uptimes = PeerUptimes(world.clock, self.links, saved)
         self.routes = Routes(members, self.links, world.random, tasks)
         self.rosters = Rosters(world, members, hints, self.links, self.routes, tasks)
         self.alarms = Alarms(world, members, self.links, self.routes, tasks)
@@ -79,7 +79,7 @@ class Mesh:
     async def load(cls, world: World, identity: Identity, name: str, tasks: TaskGroup) -> "Mesh":
         members = await Members.load(world, identity, name)
         hints = Hints(world.database, await world.database.run(machines.hints))
-        mesh = cls(world, members, hints, await world.database.run(machines.attendance), tasks)
+        mesh = cls(world, members, hints, await world.database.run(machines.peer_uptimes), tasks)
         await mesh.controls.load()
         await mesh.contacts.load()
         await mesh.rosters.load()

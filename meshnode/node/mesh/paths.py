@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from meshnode.core import limits
 from meshnode.core.endpoints import all_are_local, is_loopback, join_endpoint, on_tailnet
-from meshnode.net.requests import Slips
+from meshnode.net.frames import Slips
 from meshnode.node.mesh.mesh import Mesh
 from meshnode.thin.errors import Refused
 

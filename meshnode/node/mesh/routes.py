@@ -8,9 +8,8 @@ from anyio.abc import TaskGroup
 
 from meshnode.core import limits
 from meshnode.core.wire import decode, encode
-from meshnode.net.frames import Ask, Reach, parse
+from meshnode.net.frames import FROM_OUTSIDERS, REQUESTS, Ask, Outcome, Reach, Request, parse
 from meshnode.net.link import Link
-from meshnode.net.requests import FROM_OUTSIDERS, REQUESTS, Outcome, Request
 from meshnode.node.jobs import Job
 from meshnode.node.mesh.links import Links
 from meshnode.node.mesh.members import Members

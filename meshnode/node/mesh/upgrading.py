@@ -1,7 +1,7 @@
 """Hands this node's code to a member that asks, and asks a full member for its own."""
 
-from meshnode.core.explanations import explain
-from meshnode.net.requests import FetchCode, Outcome, PackedCode
+from meshnode.core.wording import explain
+from meshnode.net.frames import FetchCode, Outcome, PackedCode
 from meshnode.node.mesh.members import Members
 from meshnode.node.mesh.routes import Routes
 from meshnode.node.world import World

@@ -12,7 +12,7 @@ from meshnode.node.mail.inbox import Lease, MayRead
 from meshnode.node.mail.office import Changes
 from meshnode.node.oneoff import refusals
 from meshnode.node.oneoff.links import OneOffLinks
-from meshnode.store import inbox, names, oneoffs, totals
+from meshnode.store import inbox, mailboxes, oneoffs, totals
 from meshnode.store.inbox import Message
 from meshnode.store.oneoffs import OneOff
 
@@ -27,7 +27,7 @@ async def file_answer(one_offs: OneOffLinks, link: OneOff, body: bytes) -> None:
         now, found = one_offs.now(), oneoffs.get(db, link.id) or link
         refusals.require_answerable(found.standing(now))
         one_offs.require_running()
-        mailbox = names.current(db, link.mailbox)
+        mailbox = mailboxes.current_name(db, link.mailbox)
         if totals.quota_refusal(db, oneoffs.READER, len(body), mailbox):
             raise refusals.refusal("no_room")
         answer = Message(

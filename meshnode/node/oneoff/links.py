@@ -12,19 +12,18 @@ import anyio
 
 from invites.codes import SECRET_BYTES
 from meshnode.core import limits
+from meshnode.core.attachments import safe_names
 from meshnode.core.envelopes import ID_BYTES
-from meshnode.core.file_names import safe_names
 from meshnode.core.identity import digest
-from meshnode.core.units import size_in_words
+from meshnode.core.wording import size_in_words
 from meshnode.node.jobs import Job
 from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Changes
 from meshnode.node.node import Node
 from meshnode.node.oneoff import refusals
 from meshnode.node.signals import Signal, Signals
-from meshnode.store import names, oneoffs
-from meshnode.store.oneoffs import OneOff
-from meshnode.store.snapshots import Snapshot, Snapshots
+from meshnode.store import mailboxes, oneoffs
+from meshnode.store.oneoffs import OneOff, Snapshot, Snapshots
 from meshnode.thin.errors import Refused
 
 
@@ -119,7 +118,7 @@ class OneOffLinks:
         return revoked
 
     async def current(self, link: OneOff) -> OneOff:
-        return await self._database.glance(oneoffs.get, link.id) or replace(link, state="expired", opened_at=None)
+        return await self._database.read_only(oneoffs.get, link.id) or replace(link, state="expired", opened_at=None)
 
     def note(self, link: OneOff, what: str) -> None:
         self._office.journal.note("link", f"one-off link {link.id.hex()} {what}")
@@ -130,7 +129,9 @@ class OneOffLinks:
 
     def _tell(self, db: Connection, changes: Changes, link: OneOff, what: str) -> None:
         text = f"Your one-off link {link.id.hex()} {what}."
-        Postmaster(self._office, changes).tell(db, names.current(db, link.mailbox), text, "one-off", quiet=True)
+        Postmaster(self._office, changes).tell(
+            db, mailboxes.current_name(db, link.mailbox), text, "one-off", quiet=True
+        )
 
     async def _drop_unneeded(self) -> None:
         """A failure is left to the timer's retries, since the change to the link itself stands."""
@@ -139,7 +140,9 @@ class OneOffLinks:
             await self._keep_copies_of_open_links()
 
     async def _keep_copies_of_open_links(self) -> list[OneOff]:
-        links = [link for link in await self._database.glance(oneoffs.unopened) if link.standing(self.now()) == "open"]
+        links = [
+            link for link in await self._database.read_only(oneoffs.unopened) if link.standing(self.now()) == "open"
+        ]
         await self.snapshots.keep_only({link.snapshot for link in links})
         return links
 

@@ -19,9 +19,8 @@ from meshnode.node.oneoff import refusals
 from meshnode.node.oneoff.answers import file_answer
 from meshnode.node.oneoff.links import OneOffLinks, link_id
 from meshnode.store import oneoffs
-from meshnode.store.disk import OffLoop
-from meshnode.store.oneoffs import OneOff
-from meshnode.store.snapshots import Snapshots
+from meshnode.store.file_store import OffLoop
+from meshnode.store.oneoffs import OneOff, Snapshots
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
@@ -48,7 +47,7 @@ class HttpServer:
         if not (target := one_off.parse_target(exchange.target)):
             await self._node.mesh.inviter.answer_download(exchange)
             return
-        link = await self._node.world.database.glance(oneoffs.get, link_id(target.secret))
+        link = await self._node.world.database.read_only(oneoffs.get, link_id(target.secret))
         if link is None or exchange.method not in ("GET", "POST"):
             self._journal.note("refusal", "a one-off link that this machine does not know")
             await exchange.respond(HTTPStatus.NOT_FOUND)

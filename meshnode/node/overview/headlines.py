@@ -3,7 +3,7 @@
 from meshnode.core import limits
 from meshnode.node.actions.reports import Report
 from meshnode.node.node import Node
-from meshnode.store.overview import Headline
+from meshnode.store.history import Headline
 from meshnode.store.sent import Sent
 
 

@@ -5,9 +5,9 @@ from meshnode.node.actions.reports import Report
 from meshnode.node.mail.summaries import standing_in_words
 from meshnode.node.node import Node
 from meshnode.node.overview.stuck import why_held, why_unread
-from meshnode.store import history, journeys, overview
+from meshnode.store import history
+from meshnode.store.history import Step
 from meshnode.store.inbox import Message
-from meshnode.store.journeys import Step
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
@@ -25,7 +25,11 @@ _OF_OUR_MAIL = {
 
 async def journey(node: Node, message_id: bytes) -> Report:
     entry, steps, read_at = await node.world.database.run(
-        lambda db: (history.entry(db, message_id, None), journeys.of(db, message_id), overview.read_at(db, message_id))
+        lambda db: (
+            history.entry(db, message_id, None),
+            history.steps_of(db, message_id),
+            history.read_at(db, message_id),
+        )
     )
     if entry is None:
         raise Refused("no_such_message", "That message is no longer here: it was denied, cancelled or pruned.")

@@ -8,7 +8,7 @@ from meshnode.node.actions.reports import Report
 from meshnode.node.node import Node
 from meshnode.node.overview import headlines
 from meshnode.node.overview.stuck import stuck
-from meshnode.store import overview, sent
+from meshnode.store import history, sent
 
 
 async def snapshot(node: Node) -> Report:
@@ -38,7 +38,7 @@ def _path_to(node: Node, machine: bytes) -> Report:
 async def _newest_messages(node: Node) -> list[Report]:
     """Mail between two agents of this machine is given once, as it was received."""
     outgoing, received = await node.world.database.run(
-        lambda db: (sent.latest(db, None, limits.WATCHED), overview.newest_received(db))
+        lambda db: (sent.latest(db, None, limits.WATCHED), history.newest_received(db))
     )
     lines = {each.id: (each.sent_at, headlines.of_sent(node, each)) for each in outgoing}
     lines |= {each.id: (each.born_at, headlines.of_received(node, each)) for each in received}

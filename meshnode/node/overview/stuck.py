@@ -2,13 +2,13 @@
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
-from meshnode.core.explanations import HOLDS
 from meshnode.core.rosters import Presence
+from meshnode.core.wording import HOLDS
 from meshnode.node.actions.reports import Report
 from meshnode.node.mail.summaries import presence_at, standing_in_words
 from meshnode.node.node import Node
 from meshnode.node.overview import headlines
-from meshnode.store import overview
+from meshnode.store import history
 from meshnode.store.sent import Sent
 
 _NOT_READING = {
@@ -23,10 +23,10 @@ async def stuck(node: Node) -> list[Report]:
     me = node.mesh.members.me
     held, unread, unsettled, carried = await node.world.database.run(
         lambda db: (
-            overview.oldest_held(db),
-            overview.oldest_unread(db),
-            overview.unsettled(db, me),
-            overview.carried(db, me),
+            history.oldest_held(db),
+            history.oldest_unread(db),
+            history.unsettled(db, me),
+            history.carried(db, me),
         )
     )
     unapproved = await node.mail.approvals.listed()

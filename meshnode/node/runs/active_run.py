@@ -10,15 +10,15 @@ import anyio.to_thread
 from meshnode.clients.runs import Ending, runner
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
+from meshnode.core.envelopes import Labels
 from meshnode.core.grants import Grant
 from meshnode.core.identity import digest
-from meshnode.core.labels import Labels
 from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Changes
 from meshnode.node.mail.outbox import Draft
 from meshnode.node.node import Node
 from meshnode.node.runs.run_process import RunProcess, attach_command
-from meshnode.store import grants, inbox, runs, verdicts, waiting
+from meshnode.store import inbox, runs, verdicts
 from meshnode.store.runs import Run
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
@@ -92,7 +92,7 @@ class ActiveRun:
 
     async def _await_session(self, grant: Grant) -> _Result:
         # It reads its mail as any session does.
-        await self._database.run(waiting.release_id, self._run.id)
+        await self._database.run(inbox.release_id, self._run.id)
         with anyio.move_on_after(limits.INTERACTIVE_START):
             while not self._stopped_as:
                 if self._node.agents.sessions.at(self._run.mailbox):
@@ -104,7 +104,7 @@ class ActiveRun:
 
     async def _await_end(self) -> _Result:
         if self._node.agents.sessions.at(self._run.mailbox) and not self._process.was_started():
-            await self._database.run(waiting.release_id, self._run.id)
+            await self._database.run(inbox.release_id, self._run.id)
             return _Result("interactive")
         while self._process.is_going():
             if self._stopped_as:
@@ -164,7 +164,7 @@ class ActiveRun:
     def _settle_request(self, db: Connection, outcome: str, *, was_shown: bool) -> None:
         """A request that the run never read is left for the next session that a person opens."""
         run = self._run
-        waiting.release_id(db, run.id)
+        inbox.release_id(db, run.id)
         if not (request := inbox.get(db, run.id)) or request.state != "unread":
             return
         if request.principal == "guest" and run.sender not in self._node.mesh.directory:
@@ -181,7 +181,7 @@ class ActiveRun:
         else:
             verdicts.give(db, run.id, run.sender, "delivered", mailbox=run.mailbox)
         if request.labels.spawns and not was_shown:
-            grants.abandon(db, run.mailbox)
+            runs.abandon_child(db, run.mailbox)
 
 
 def _result(stopped_as: str | None, how: str, detail: str, ending: Ending) -> _Result:

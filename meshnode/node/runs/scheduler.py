@@ -6,14 +6,14 @@ from sqlite3 import Connection
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
-from meshnode.core.policy import holding
+from meshnode.core.controls import holding
 from meshnode.node.jobs import Job, Jobs
 from meshnode.node.mail.office import Changes
 from meshnode.node.node import Node
 from meshnode.node.runs.active_run import ActiveRun
 from meshnode.node.runs.run_process import clear_all_but
 from meshnode.node.signals import Signal
-from meshnode.store import inbox, mailboxes, runs, waiting
+from meshnode.store import inbox, mailboxes, runs
 from meshnode.store.runs import Run
 from meshnode.thin.home import Home
 
@@ -94,7 +94,7 @@ class Scheduler:
             request = inbox.at(db, seq)
             trusts_members = node.world.preferences.trust_members
             holds = holding(hosting.terms(granted, machine).mode, strict=False, trusts_members=trusts_members)
-            if (reason := node.mail.holds.reason(request, holds)) and not waiting.is_cleared(db, seq):
+            if (reason := node.mail.holds.reason(request, holds)) and not inbox.is_cleared(db, seq):
                 node.mail.holds.hold(db, request, reason, changes)
                 changes.mailboxes.add(mailbox)
                 continue
@@ -107,7 +107,7 @@ class Scheduler:
             run = Run(request.id, mailbox, granted, machine, agent, request.from_machine, grant.client, now)
             runs.add(db, run)
             node.mesh.journal.write(db, "run", f"of {mailbox} for {request.address}: started")
-            waiting.lease(db, [request])
+            inbox.lease(db, [request])
             mailboxes.put(db, mailbox, None, now)
             return run, 0
         return None, pause

@@ -5,18 +5,17 @@ from typing import get_args
 
 from meshnode.core import limits
 from meshnode.core.addresses import agent_name
-from meshnode.core.claims import Petition
+from meshnode.core.attachments import is_plain
+from meshnode.core.claims import ClaimRequest
+from meshnode.core.controls import parse_attach_mode
 from meshnode.core.endpoints import split_endpoint
-from meshnode.core.envelopes import ID_BYTES, Envelope, read_envelope
-from meshnode.core.file_names import is_plain
+from meshnode.core.envelopes import ID_BYTES, Envelope, Labels, from_stored, read_envelope
 from meshnode.core.identity import verify
-from meshnode.core.labels import Labels, from_stored
-from meshnode.core.policy import parse_attachment
-from meshnode.core.receipts import Slip, Verdict, VerdictState
-from meshnode.core.records import Role, read_record
+from meshnode.core.membership import Role, read_record
+from meshnode.core.receipts import SignedReceipt, Verdict, VerdictState
 from meshnode.core.rosters import Presence, Profile, Roster
 from meshnode.core.wire import decode, unpack
-from meshnode.store import contacts, grants, inbox, oneoffs
+from meshnode.store import contacts, inbox, oneoffs, runs
 from meshnode.store.damage.tables import Cells, Garbled, Table
 from meshnode.store.rows import signed
 from meshnode.thin.errors import Refused
@@ -48,8 +47,8 @@ def fault_in(table: Table, row: Cells) -> str | None:
     return None if sound else "its contents are not as they were written"
 
 
-def _is_reading(odometer: object) -> bool:
-    return isinstance(odometer, int | float) and abs(odometer) < _LONGEST_RUN
+def _is_reading(uptime: object) -> bool:
+    return isinstance(uptime, int | float) and abs(uptime) < _LONGEST_RUN
 
 
 def _is_name(agent: str) -> bool:
@@ -80,7 +79,7 @@ def _record(row: Cells) -> bool:
 
 def _session(row: Cells) -> bool:
     Presence(agent=row["mailbox"], client=row["client"])
-    parse_attachment(row["choice"] or "")
+    parse_attach_mode(row["choice"] or "")
     return bool(0 < row["pid"] < 2**31)
 
 
@@ -102,7 +101,7 @@ def _sent(row: Cells) -> bool:
 def _custody(row: Cells) -> bool:
     envelope = read_envelope(signed(row))
     stored = row["recipient"], row["cancels"], row["cargo"]
-    as_addressed = stored == (envelope.recipient, envelope.cancels, envelope.cargo_size)
+    as_addressed = stored == (envelope.recipient, envelope.cancels, envelope.attachments_size)
     return _is_filed_as(envelope, row) and as_addressed and _is_reading(row["deadline"])
 
 
@@ -120,7 +119,7 @@ def _description(row: Cells) -> bool:
 
 
 def _claim(row: Cells) -> bool:
-    return bool(Petition(action="take", **{name: row[name] for name in ("name", "agent", "reason", "seconds")}))
+    return bool(ClaimRequest(action="take", **{name: row[name] for name in ("name", "agent", "reason", "seconds")}))
 
 
 def _run(row: Cells) -> bool:
@@ -134,7 +133,7 @@ def _verdict(row: Cells) -> bool:
 
 
 def _slip(row: Cells) -> bool:
-    slip = verify(Slip, signed(row))
+    slip = verify(SignedReceipt, signed(row))
     return (slip.author, slip.addressee) == (row["author"], row["addressee"]) and _is_reading(row["deadline"])
 
 
@@ -147,7 +146,7 @@ _RULES: dict[str, Callable[[Cells], bool]] = {
     "hints": lambda row: all(map(split_endpoint, row["endpoints"].split())),
     "mailboxes": lambda row: _is_name(row["name"]),
     "sessions": _session,
-    "conversations": lambda row: _is_name(row["mailbox"]) and bool(parse_attachment(row["choice"] or "")),
+    "conversations": lambda row: _is_name(row["mailbox"]) and bool(parse_attach_mode(row["choice"] or "")),
     "sent": _sent,
     "custody": _custody,
     "slots": lambda row: len(row["id"]) == ID_BYTES and row["state"] in ("offered", "held", "declined", "releasing"),
@@ -160,11 +159,11 @@ _RULES: dict[str, Callable[[Cells], bool]] = {
     "former_names": lambda row: _is_name(row["name"]) and _is_name(row["mailbox"]),
     "arriving": lambda row: 0 < row["size"] <= _LARGEST and _is_reading(row["deadline"]),
     "claims": _claim,
-    "stakes": lambda row: bool(Petition(action="release", name=row["name"], agent=row["agent"])),
-    "grants": lambda row: bool(grants.from_row(row)),
+    "stakes": lambda row: bool(ClaimRequest(action="release", name=row["name"], agent=row["agent"])),
+    "grants": lambda row: bool(runs.grant_from_row(row)),
     "children": lambda row: all(map(_is_name, [row["mailbox"], row["parent"], *row["starter"].split("@")])),
     "runs": _run,
-    "folder_rules": lambda row: bool(parse_attachment(row["attachment"])),
+    "folder_rules": lambda row: bool(parse_attach_mode(row["attachment"])),
     "unapproved": lambda row: read_envelope(signed(row)).id == row["id"] and _is_reading(row["deadline"]),
     "one_offs": oneoffs.is_sound,
     "shares": lambda row: bool(contacts.share_in(row)),

@@ -1,18 +1,22 @@
-"""Makes a new database of all the rows that can be read in a damaged one."""
+"""Makes a new database of all the rows that can be read in a damaged one.
 
+Makes a copy of a damaged database in which SQLite can find the tables: its header, log and schema are mended.
+"""
+
+import re
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 
 from meshnode.core import limits
-from meshnode.store import schema
-from meshnode.store.damage import remedies, set_aside
+from meshnode.store import facts, schema
+from meshnode.store.damage import files, sweeper, tables
 from meshnode.store.damage.files import is_corruption
-from meshnode.store.damage.readable import open_leniently, readable_copy
-from meshnode.store.damage.set_aside import FILE, Casualty
-from meshnode.store.damage.tables import Cells, Table, all_tables, lenient
+from meshnode.store.damage.tables import FILE, Cells, DamagedRow, Table, all_tables, lenient
+from meshnode.store.schema import PAGE_BYTES
 
 
 def salvage(damaged: Path, scratch: Path) -> tuple[Path, dict[str, int]]:
@@ -27,8 +31,8 @@ def salvage(damaged: Path, scratch: Path) -> tuple[Path, dict[str, int]]:
         with lenient(new), new:
             new.execute("BEGIN")
             new.execute("DELETE FROM slip_marks WHERE slip NOT IN (SELECT seq FROM slips)")
-            remedies.reconcile(new)
-            set_aside.add(new, Casualty(FILE, "it was recovered", {}))
+            sweeper.reconcile(new)
+            tables.set_aside(new, DamagedRow(FILE, "it was recovered", {}))
     return scratch / "new", saved
 
 
@@ -63,3 +67,98 @@ def _is_behind(old: Connection, table: Table, row: Cells, place: Cells, *, backw
     key, last = ([each[name] for name in table.key] for each in (row, place))
     markers = ", ".join("?" * len(key))
     return bool(old.execute(f"SELECT ({markers}) {'>=' if backwards else '<='} ({markers})", key + last).fetchone()[0])
+
+
+_HEADER = 100
+_PAGE_COUNT = slice(28, 40)  # and the list of free pages
+_VERSION = slice(60, 64)
+
+
+def readable_copy(damaged: Path, scratch: Path) -> tuple[Path, int]:
+    """The copy, and the version of its schema."""
+    copy, first = scratch / "old", _first_schema(scratch / "blank")
+    shutil.copyfile(damaged, copy) if damaged.exists() else copy.touch()
+    with suppress(FileNotFoundError):
+        Path(f"{copy}-wal").write_bytes(files.mended_log(Path(f"{damaged}-wal").read_bytes()))
+    with copy.open("rb") as file:
+        _overwrite(copy, {0: _mended_header(file.read(_HEADER), first[0])})
+    with closing(open_leniently(copy)) as db, _up_to_corruption():
+        version = schema.version_of(db)
+        _mend_text_of_schema(db, version)
+        if not files.changed_table(db):
+            return copy, version
+    _overwrite(copy, first)
+    with closing(open_leniently(copy)) as db, _up_to_corruption():
+        return copy, _add_later_tables(db)
+    return copy, 1
+
+
+def open_leniently(copy: Path) -> Connection:
+    db = sqlite3.connect(copy)
+    db.row_factory = sqlite3.Row
+    db.execute("PRAGMA writable_schema = ON")  # reads on past a file that is too short, or a bad entry
+    return db
+
+
+def _first_schema(path: Path) -> dict[int, bytes]:
+    """Its pages, by offset. The first migration always puts them, and each table's root, in the same places."""
+    with closing(sqlite3.connect(path)) as db:
+        schema.migrate(db, 1)
+        roots = {(number - 1) * PAGE_BYTES for (number,) in db.execute("SELECT rootpage FROM sqlite_master")}
+    blank = bytearray(path.read_bytes())
+    blank[_PAGE_COUNT] = bytes(12)
+    return {
+        start: bytes(blank[start : start + PAGE_BYTES])
+        for start in range(0, len(blank), PAGE_BYTES)
+        if start not in roots
+    }
+
+
+def _mended_header(own: bytes, model: bytes) -> bytes:
+    """All our databases have the same header, but for their size and version."""
+    header, version = bytearray(model[:_HEADER]), int.from_bytes(own[_VERSION])
+    is_credible = own[:24] == model[:24] and version in files.VERSIONS
+    header[_VERSION] = (version if is_credible else len(schema.migrations())).to_bytes(4)
+    return bytes(header)
+
+
+def _mend_text_of_schema(db: Connection, version: int) -> None:
+    """It has each table's name twice."""
+    with closing(sqlite3.connect(":memory:")) as model, lenient(db), db:
+        schema.migrate(model, version)
+        db.executemany(
+            "UPDATE sqlite_master SET type = 'table', name = :name, tbl_name = :name, sql = :sql "
+            "WHERE name = :name OR (type = 'table' AND tbl_name = :name)",
+            map(dict, model.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")),
+        )
+    db.executescript("PRAGMA writable_schema = RESET; PRAGMA writable_schema = ON")
+
+
+def _add_later_tables(db: Connection) -> int:
+    """To the first schema, from the note that the last migration has left. Returns that one's number."""
+    with lenient(db):
+        note = re.fullmatch(r"(\d+)((?: \w+=\d+)+)", str(facts.get(db, "roots", b"")))
+    if not note or not 1 < (version := int(note[1])) <= len(schema.migrations()):
+        return 1
+    known = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+    later = [(name, name, int(root)) for name, root in re.findall(r"(\w+)=(\d+)", note[2]) if name not in known]
+    with db:
+        db.executemany("INSERT INTO sqlite_master VALUES ('table', ?, ?, ?, '')", later)
+    _mend_text_of_schema(db, version)
+    return version
+
+
+def _overwrite(path: Path, pieces: dict[int, bytes]) -> None:
+    with path.open("r+b") as file:
+        for offset, piece in pieces.items():
+            file.seek(offset)
+            file.write(piece)
+
+
+@contextmanager
+def _up_to_corruption() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if not files.is_corruption(error):
+            raise

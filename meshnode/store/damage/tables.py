@@ -1,10 +1,17 @@
-"""Reads and writes the rows of any table, whatever is in them."""
+"""Reads and writes the rows of any table, whatever is in them.
+
+The damaged rows that were taken out of their tables. They are kept for good.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from sqlite3 import Connection, Row
-from typing import Any
+from typing import Any, NamedTuple
+
+import cbor2
+
+from meshnode.core.wire import unpack
 
 Cells = Mapping[str, Any]
 
@@ -67,3 +74,36 @@ def all_tables(db: Connection) -> list[Table]:
 
 def _marker(value: object) -> str:
     return "CAST(? AS TEXT)" if isinstance(value, Garbled) else "?"
+
+
+FILE = "file"  # the source of the casualty that stands for whatever was lost with a damaged file
+
+
+class DamagedRow(NamedTuple):
+    source: str
+    fault: str
+    cells: Cells
+
+
+def set_aside(db: Connection, damaged_row: DamagedRow) -> None:
+    cells = {name: bytes(value) if isinstance(value, bytes) else value for name, value in damaged_row.cells.items()}
+    db.execute("INSERT INTO set_aside VALUES (NULL, ?, ?, NULL, ?)", (*damaged_row[:2], cbor2.dumps(cells)))
+
+
+def unreported(db: Connection) -> list[DamagedRow]:
+    rows = db.execute("SELECT source, fault, cells FROM set_aside WHERE notice IS NULL")
+    return [DamagedRow(source, fault, unpack(cells)) for source, fault, cells in rows]
+
+
+def note_reported(db: Connection, notice_id: bytes) -> None:
+    db.execute("UPDATE set_aside SET notice = ? WHERE notice IS NULL", (notice_id,))
+
+
+def set_aside_counts(db: Connection) -> dict[str, int]:
+    """By source."""
+    return dict(db.execute("SELECT source, count(*) FROM set_aside GROUP BY source").fetchall())
+
+
+def owner_knows(db: Connection) -> bool:
+    query = "SELECT 1 FROM set_aside LEFT JOIN inbox ON inbox.id = notice WHERE notice IS NULL OR state = 'unread'"
+    return db.execute(query).fetchone() is None

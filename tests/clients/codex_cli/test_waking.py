@@ -1,8 +1,8 @@
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.fence import standing_instructions
-from meshnode.core.policy import DEFAULT_INSTRUCTION
+from meshnode.core.controls import DEFAULT_INSTRUCTION
+from meshnode.core.texts import standing_instructions
 from meshnode.thin.codex_hooks import WAKE_LINE
 from tests.support.machines import PROGRAM
 from tests.support.waiting import eventually

@@ -35,7 +35,7 @@ def test_each_way_to_give_a_length_is_read(head, size):
     assert receiving(b"\x81" + head + b"x" * size) == (b"x" * size, b"")
 
 
-@pytest.mark.limit("HUB_MESSAGE_BYTES")
+@pytest.mark.limit("DAEMON_MESSAGE_BYTES")
 @pytest.mark.parametrize(
     ("data", "cause"), [(b"\x81\x05he", "hung up"), (b"\x88\x00", "hung up"), (b"\x81\x7f" + b"\xff" * 8, "too long")]
 )

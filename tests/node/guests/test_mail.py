@@ -137,7 +137,7 @@ async def test_all_guests_together_have_one_members_share_of_the_disk(sim):
     await other.add(await host.share("api", reusable=True))
     host.db.execute("INSERT INTO tally VALUES ('bytes', ?, ?)", (other.key, limits.SHARE_BYTES - 10_000))
     assert (await guest.send("api@acme", files=[guest.file("f", bytes(20_000))]))["reason"] == "share_full"
-    assert ((await laptop.send("api@desk", "x" * 20_000))["state"], host.files.cargo_ids()) == ("delivered", set())
+    assert ((await laptop.send("api@desk", "x" * 20_000))["state"], host.files.attachment_ids()) == ("delivered", set())
 
 
 @pytest.mark.limit("GUEST_BACKLOG_BYTES")

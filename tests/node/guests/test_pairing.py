@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.share_links import link_of, parse_link
-from meshnode.core.sharing import commitment_to
+from meshnode.core.sharing import commitment_to, link_of, parse_link
 from meshnode.net import handshake
 from meshnode.net.frames import Knock, Offer, Reveal, Welcome
 from tests.sim.by_hand import knock

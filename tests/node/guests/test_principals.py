@@ -5,11 +5,11 @@ from contextlib import suppress
 import pytest
 import trio
 
-from meshnode.core.claims import Petition
+from meshnode.core.claims import ClaimRequest
 from meshnode.core.identity import Signed
 from meshnode.core.rosters import Roster
 from meshnode.net import frames as f
-from meshnode.net import requests as r
+from meshnode.net import frames as r
 from meshnode.net.network import BROKEN
 from meshnode.node.actions import claiming
 from meshnode.thin.errors import Refused
@@ -136,7 +136,7 @@ async def claims(machine, _):
 
 
 async def lists_claims(machine, host):
-    return await machine.node.claims.channel.ask(host.key, Petition(action="list"))
+    return await machine.node.claims.channel.ask(host.key, ClaimRequest(action="list"))
 
 
 async def reads(machine, _):

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.cargo import Cargo
+from meshnode.core.attachments import Attachments
 from meshnode.core.envelopes import Envelope, read_envelope
-from meshnode.net.requests import Chunk, Consign, Outcome
+from meshnode.net.frames import Chunk, Consign, Outcome
 from meshnode.node.jobs import Job
 from meshnode.node.mail.office import Office
-from meshnode.store import arriving, verdicts
+from meshnode.store import totals, verdicts
 from meshnode.thin.errors import Refused
 
 
@@ -18,26 +18,26 @@ from meshnode.thin.errors import Refused
 class _Transfer:
     """Several machines may bring the same cargo. Each goes on from where all have got to."""
 
-    cargo: Cargo
+    cargo: Attachments
     have: int
     writing: anyio.Lock = field(default_factory=anyio.Lock)
 
 
-class CargoReceiver:
+class AttachmentReceiver:
     def __init__(self, office: Office) -> None:
         # Held from the writing of files to the commit that accounts for them, so that they aren't tidied away.
         self.in_use = anyio.Lock()
         self._office = office
         self._files = office.world.files
         self._transfers: dict[bytes, _Transfer] = {}
-        self._has_cargo = bool(self._files.cargo_ids())
+        self._has_attachments = bool(self._files.attachment_ids())
         self._tidying = Job(office.tasks, self._tidy, gather=limits.TIDY_DELAY)
         office.mesh.routes.servers[Consign] = self._consign
         office.mesh.routes.servers[Chunk] = self._chunk
-        office.changed.subscribe(lambda _: self._tidying.poke() if self._has_cargo else None)
+        office.changed.subscribe(lambda _: self._tidying.poke() if self._has_attachments else None)
 
-    def note_cargo(self) -> None:
-        self._has_cargo = True
+    def note_attachments(self) -> None:
+        self._has_attachments = True
         self._tidying.poke()
 
     async def is_whole(self, envelope: Envelope) -> bool:
@@ -69,8 +69,10 @@ class CargoReceiver:
             if envelope.id in self._transfers and self._transfers[envelope.id].cargo != cargo:
                 raise Refused("malformed")  # or it could outgrow what the quota has allowed
             if envelope.sender != office.members.me:
-                await office.database.run(arriving.expect, envelope, office.odometer() + limits.PARTIAL_LIFETIME)
-            self.note_cargo()
+                await office.database.run(
+                    totals.reserve_for_attachments, envelope, office.uptime() + limits.PARTIAL_LIFETIME
+                )
+            self.note_attachments()
             transfer = self._transfers.setdefault(envelope.id, _Transfer(cargo, 0))
             async with transfer.writing:
                 transfer.have = await self._files.sound_start(envelope.id, cargo)
@@ -88,8 +90,8 @@ class CargoReceiver:
 
     async def _tidy(self) -> None:
         async with self.in_use:
-            needed = await self._office.database.run(arriving.needed_cargo, self._office.odometer())
+            needed = await self._office.database.run(totals.needed_attachments, self._office.uptime())
             self._transfers = {each: transfer for each, transfer in self._transfers.items() if each in needed}
-            for message_id in sorted(self._files.cargo_ids() - needed):
-                await self._files.drop_cargo(message_id)
-            self._has_cargo = bool(needed)
+            for message_id in sorted(self._files.attachment_ids() - needed):
+                await self._files.drop_attachments(message_id)
+            self._has_attachments = bool(needed)

@@ -7,24 +7,24 @@ import anyio
 from anyio.abc import TaskStatus
 
 from meshnode.core import limits
-from meshnode.core.cargo import SEGMENT, Cargo
+from meshnode.core.attachments import SEGMENT, Attachments
 from meshnode.core.envelopes import Envelope, read_envelope
-from meshnode.net.requests import Chunk, Consign
+from meshnode.net.frames import Chunk, Consign
 from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import custody, sent
-from meshnode.store.custody import Copy
+from meshnode.store import outbound, sent
+from meshnode.store.outbound import QueuedEnvelope
 from meshnode.thin.errors import Refused
 
 _NO_ROOM = ("share_full", "store_full")
 
 
-class CargoSender:
+class AttachmentSender:
     def __init__(self, office: Office) -> None:
         self._office = office
         self._files = office.world.files
 
-    async def bring(self, copy: Copy, machine: bytes) -> str | None:
+    async def bring(self, copy: QueuedEnvelope, machine: bytes) -> str | None:
         """Why that machine won't take it, if it won't. Raises `Refused` if another try may do."""
         office, envelope = self._office, read_envelope(copy.envelope)
         assert envelope.cargo
@@ -41,12 +41,12 @@ class CargoSender:
             office.progress.pop((copy.id, machine), None)
         return None
 
-    async def _end_if_damaged(self, envelope: Envelope, cargo: Cargo) -> None:
+    async def _end_if_damaged(self, envelope: Envelope, cargo: Attachments) -> None:
         def end(db: Connection, changes: Changes) -> None:
-            if not custody.has_cargo(db, envelope.id):  # it has arrived or been cancelled meanwhile
+            if not outbound.has_attachments(db, envelope.id):  # it has arrived or been cancelled meanwhile
                 return
             before = sent.get(db, envelope.id)
-            changes.relays |= custody.drop(db, envelope.id, envelope.sender)
+            changes.relays |= outbound.drop(db, envelope.id, envelope.sender)
             if before:
                 Postmaster(self._office, changes).put_state(db, before, "refused", "damaged_here")
 
@@ -57,7 +57,7 @@ class CargoSender:
 class _Transfer:
     """On a quick link two chunks are under way at a time, so that both machines are at work."""
 
-    def __init__(self, office: Office, message_id: bytes, cargo: Cargo, machine: bytes, have: int) -> None:
+    def __init__(self, office: Office, message_id: bytes, cargo: Attachments, machine: bytes, have: int) -> None:
         self._office = office
         self._id = message_id
         self._size = cargo.size

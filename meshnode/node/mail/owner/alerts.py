@@ -5,7 +5,7 @@ import anyio
 from meshnode.core import limits
 from meshnode.node.jobs import Job
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import totals, unapproved
+from meshnode.store import outbound, totals
 
 
 class Alerts:
@@ -27,7 +27,9 @@ class Alerts:
         assert self._desktop
         (first, *others), self._senders = sorted(self._senders), set()
         who = f"{first} and {len(others)} more" if others else first
-        waits = await self._database.glance(lambda db: totals.overall(db, "held") or unapproved.recipients(db))
+        waits = await self._database.read_only(
+            lambda db: totals.overall(db, "held") or outbound.unapproved_recipients(db)
+        )
         hint = ". Some mail waits for your approval: meshnode held" if waits else ""
         self.work = await self._desktop.notify(f"Mail from {who}. Read it with: meshnode inbox{hint}")
         self._on_change()

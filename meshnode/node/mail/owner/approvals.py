@@ -11,9 +11,9 @@ from meshnode.node.jobs import Job
 from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.signals import Signal
-from meshnode.store import custody, sent, unapproved
+from meshnode.store import outbound, sent
+from meshnode.store.outbound import Unapproved
 from meshnode.store.sent import Sent
-from meshnode.store.unapproved import Unapproved
 from meshnode.thin.errors import Refused
 
 
@@ -30,10 +30,10 @@ class Approvals:
 
     def keep(self, db: Connection, message: Sent, envelope: Signed, changes: Changes) -> Sent:
         office = self._office
-        if len(unapproved.everything(db)) >= limits.UNAPPROVED:
+        if len(outbound.all_unapproved(db)) >= limits.UNAPPROVED:
             raise Refused("too_many_unapproved", f"{limits.UNAPPROVED} messages wait for the owner. Nothing was sent.")
-        approval, deadline = office.world.random.randbytes(ID_BYTES), office.odometer() + limits.APPROVAL_LIFETIME
-        unapproved.keep(db, Unapproved(message.id, approval, deadline), envelope)
+        approval, deadline = office.world.random.randbytes(ID_BYTES), office.uptime() + limits.APPROVAL_LIFETIME
+        outbound.keep_unapproved(db, Unapproved(message.id, approval, deadline), envelope)
         sent.put_state(db, message.id, "held", "awaiting_approval")
         Postmaster(office, changes).tell_of_unapproved(db, message)
         office.journal.write(db, "hold", f"{_named(message)}: awaiting_approval")
@@ -41,7 +41,7 @@ class Approvals:
 
     async def listed(self) -> list[tuple[Unapproved, Sent]]:
         def listed(db: Connection) -> list[tuple[Unapproved, Sent]]:
-            return [(each, message) for each in unapproved.everything(db) if (message := sent.get(db, each.id))]
+            return [(each, message) for each in outbound.all_unapproved(db) if (message := sent.get(db, each.id))]
 
         return await self._office.database.run(listed)
 
@@ -52,17 +52,17 @@ class Approvals:
         def settle(db: Connection, changes: Changes) -> None:
             postmaster = Postmaster(office, changes)
             for message in messages:
-                if not (signed := unapproved.take(db, message.id)):
+                if not (signed := outbound.take_unapproved(db, message.id)):
                     continue
                 postmaster.withdraw_word_of_unapproved(db, message)
                 postmaster.put_state(db, message, state, reason)
                 outcome = reason or ("approved" if state == "queued" else state)
                 office.journal.write(db, "approval", f"{_named(message)}: {outcome}")
                 if state == "queued":
-                    deadline = office.odometer() + limits.LIFETIME
-                    custody.keep(db, read_envelope(signed), signed, message.sent_at, deadline, departed=False)
+                    deadline = office.uptime() + limits.LIFETIME
+                    outbound.keep(db, read_envelope(signed), signed, message.sent_at, deadline, departed=False)
                     changes.recipients.add(message.recipient)
-                    changes.with_cargo |= bool(message.labels.files)
+                    changes.with_attachments |= bool(message.labels.files)
 
         if messages:
             await office.commit(settle)
@@ -75,10 +75,10 @@ class Approvals:
         while waiting := await self.listed():
             stranded = [message for _, message in waiting if message.recipient not in office.directory]
             await self.settle(stranded, "refused", "link_ended")
-            overdue = [message for each, message in waiting if each.deadline <= office.odometer()]
+            overdue = [message for each, message in waiting if each.deadline <= office.uptime()]
             await self.settle(overdue, "expired", "not_approved_in_time")
             if not (stranded or overdue):
-                await self._look_again.wait(waiting[0][0].deadline - office.odometer())
+                await self._look_again.wait(waiting[0][0].deadline - office.uptime())
 
 
 def _named(message: Sent) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from sqlite3 import Connection
 
-from meshnode.core.policy import Holding
+from meshnode.core.controls import Holding
 from meshnode.node.mail import notices
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import inbox, verdicts, waiting
+from meshnode.store import inbox, verdicts
 from meshnode.store.inbox import Message
 
 
@@ -19,7 +19,7 @@ class Holds:
         return holding != Holding() or self._office.controls.guests_off
 
     def screen(self, db: Connection, mailbox: str, holding: Holding, changes: Changes) -> None:
-        for message in waiting.unapproved(db, mailbox, of_members=holding.members is not None):
+        for message in inbox.unscreened(db, mailbox, of_members=holding.members is not None):
             if reason := self.reason(message, holding):
                 self.hold(db, message, reason, changes)
 

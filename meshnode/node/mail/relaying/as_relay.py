@@ -4,21 +4,21 @@ from sqlite3 import Connection
 
 from meshnode.core import limits
 from meshnode.core.envelopes import Envelope, Parcel, read_envelope
-from meshnode.net.requests import Hold, Outcome, Release, Slips
+from meshnode.net.frames import Hold, Outcome, Release, Slips
 from meshnode.node.jobs import Jobs
-from meshnode.node.mail.cargo.receiving import CargoReceiver
+from meshnode.node.mail.cargo.receiving import AttachmentReceiver
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.mail.tracking import Tracking
-from meshnode.store import arriving, custody, slips, totals
+from meshnode.store import outbound, totals, verdicts
 from meshnode.thin.errors import Refused
 
 
 class RelayService:
-    def __init__(self, office: Office, tracking: Tracking, cargo_receiver: CargoReceiver) -> None:
+    def __init__(self, office: Office, tracking: Tracking, attachment_receiver: AttachmentReceiver) -> None:
         self._office = office
         self._tracking = tracking
-        self._cargo_receiver = cargo_receiver
-        self._handing_over = Jobs(office.tasks, self._hand_over_slips)
+        self._attachment_receiver = attachment_receiver
+        self._handing_over = Jobs(office.tasks, self._hand_over_receipts)
         office.mesh.routes.servers[Hold] = self._hold
         office.mesh.routes.servers[Release] = self._release
         office.mesh.routes.changed.subscribe(self._handing_over.poke)
@@ -33,21 +33,21 @@ class RelayService:
                 accepted[place] = await self._check(parcel, sender), parcel
             except Refused as refusal:
                 declined[place] = refusal.reason
-        wall, odometer = office.world.clock.wall(), office.odometer()
+        wall, uptime = office.world.clock.wall(), office.uptime()
 
         def keep(db: Connection, changes: Changes) -> None:
             for place, (envelope, parcel) in accepted.items():
-                deadline = odometer + min(parcel.remaining, limits.LIFETIME)
-                arriving.forget(db, envelope.id)
-                if custody.prolong(db, envelope.id, deadline):
+                deadline = uptime + min(parcel.remaining, limits.LIFETIME)
+                totals.end_reservation(db, envelope.id)
+                if outbound.prolong(db, envelope.id, deadline):
                     if not envelope.cancels:
                         continue
-                elif reason := totals.quota_refusal(db, sender, len(parcel.envelope.body) + envelope.cargo_size):
+                elif reason := totals.quota_refusal(db, sender, len(parcel.envelope.body) + envelope.attachments_size):
                     declined[place] = reason
                     continue
-                custody.keep(db, envelope, parcel.envelope, wall - parcel.age, deadline, departed=True)
+                outbound.keep(db, envelope, parcel.envelope, wall - parcel.age, deadline, departed=True)
                 changes.recipients.add(envelope.recipient)
-                changes.with_cargo |= bool(envelope.cargo)
+                changes.with_attachments |= bool(envelope.cargo)
                 changes.deadline = min(changes.deadline, deadline)
 
         await office.commit(keep)
@@ -59,17 +59,19 @@ class RelayService:
             raise Refused("not_the_sender")
         if envelope.recipient not in self._office.members:
             raise Refused("not_a_member")
-        if not await self._cargo_receiver.is_whole(envelope):
+        if not await self._attachment_receiver.is_whole(envelope):
             raise Refused("no_cargo")
         return envelope
 
     async def _release(self, request: Release, sender: bytes) -> Outcome:
-        await self._office.commit(lambda db, _: [custody.drop(db, each, sender) for each in request.ids])
+        await self._office.commit(lambda db, _: [outbound.drop(db, each, sender) for each in request.ids])
         return Outcome()
 
-    async def _hand_over_slips(self, addressee: bytes) -> None:
+    async def _hand_over_receipts(self, addressee: bytes) -> None:
         office = self._office
-        while office.mesh.routes.exists(addressee) and (batch := await office.database.run(slips.batch_for, addressee)):
+        while office.mesh.routes.exists(addressee) and (
+            batch := await office.database.run(verdicts.carried_receipts, addressee)
+        ):
             outcome = await office.mesh.routes.ask(addressee, Slips(slips=list(batch.values())))
             await self._tracking.take(outcome.slips, addressee)
-            await office.database.run(slips.drop, batch)
+            await office.database.run(verdicts.drop_carried, batch)

@@ -4,22 +4,22 @@ import logging
 import sys
 from sqlite3 import Connection
 
+from meshnode.net.frames import Hold, Release
 from meshnode.net.link import Link
-from meshnode.net.requests import Hold, Release
 from meshnode.node.jobs import Jobs
-from meshnode.node.mail.cargo.sending import CargoSender
+from meshnode.node.mail.cargo.sending import AttachmentSender
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import custody, journeys, slots
-from meshnode.store.custody import Copy
+from meshnode.store import history, outbound
+from meshnode.store.outbound import QueuedEnvelope
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
 
 class Relays:
-    def __init__(self, office: Office, cargo_sender: CargoSender) -> None:
+    def __init__(self, office: Office, attachment_sender: AttachmentSender) -> None:
         self._office = office
-        self._cargo_sender = cargo_sender
+        self._attachment_sender = attachment_sender
         self._choosing = Jobs(office.tasks, self._choose)
         self._feeding = Jobs(office.tasks, self._feed)
         self._loading = Jobs(office.tasks, self._load)
@@ -47,18 +47,20 @@ class Relays:
         self._welcoming.poke(link.peer)
 
     async def _welcome(self, relay: bytes) -> None:
-        await self._office.database.run(slots.forget_declines, relay)  # it may have room by now
+        await self._office.database.run(outbound.forget_declines, relay)  # it may have room by now
         self.reconsider_all()
 
     async def _choose(self, recipient: bytes) -> None:
         office = self._office
         await office.mesh.dialler.settled()  # or the first to answer would be chosen, and not the best
-        while office.needs_relays(recipient) and (candidates := office.mesh.attendance.relays_for(recipient)):
+        while office.needs_relays(recipient) and (candidates := office.mesh.peer_uptimes.relays_for(recipient)):
             after = self._chosen_up_to.get(recipient, 0)
             self._chosen_up_to[recipient] = sys.maxsize  # `reconsider` may lower it meanwhile
             last = None
             try:
-                last = await office.database.run(slots.fill, office.members.me, recipient, after, candidates)
+                last = await office.database.run(
+                    outbound.choose_relays, office.members.me, recipient, after, candidates
+                )
             finally:
                 self._chosen_up_to[recipient] = min(self._chosen_up_to[recipient], last or after)
             if last is None:
@@ -69,10 +71,10 @@ class Relays:
         office = self._office
         self._loading.poke(relay)
         while office.mesh.links.to(relay):
-            if ids := await office.database.run(slots.to_release, relay):
+            if ids := await office.database.run(outbound.to_release, relay):
                 await office.mesh.routes.ask(relay, Release(ids=ids))
-                await office.database.run(slots.released, relay, ids)
-            elif copies := await office.database.run(custody.offered_to, relay, False):
+                await office.database.run(outbound.note_released, relay, ids)
+            elif copies := await office.database.run(outbound.offered_to, relay, False):
                 await self._offer(relay, copies)
             else:
                 return
@@ -80,23 +82,23 @@ class Relays:
     async def _load(self, relay: bytes) -> None:
         """Those with cargo, beside the others."""
         office = self._office
-        while office.mesh.links.to(relay) and (copies := await office.database.run(custody.offered_to, relay, True)):
-            await self._offer(relay, copies, await self._cargo_sender.bring(copies[0], relay))
+        while office.mesh.links.to(relay) and (copies := await office.database.run(outbound.offered_to, relay, True)):
+            await self._offer(relay, copies, await self._attachment_sender.bring(copies[0], relay))
 
-    async def _offer(self, relay: bytes, copies: list[Copy], cargo_refusal: str | None = None) -> None:
+    async def _offer(self, relay: bytes, copies: list[QueuedEnvelope], attachments_refusal: str | None = None) -> None:
         office = self._office
-        declined = [cargo_refusal]
-        if not cargo_refusal:
+        declined = [attachments_refusal]
+        if not attachments_refusal:
             declined = (await office.mesh.routes.ask(relay, Hold(parcels=office.parcels(copies)))).declined
         if len(declined) != len(copies):
             raise Refused("malformed")
         answers = [(copy.seq, "declined" if reason else "held") for copy, reason in zip(copies, declined, strict=True)]
 
         def note(db: Connection) -> None:
-            slots.answer(db, relay, answers)
+            outbound.note_relay_answers(db, relay, answers)
             for copy, reason in zip(copies, declined, strict=True):
-                step = journeys.Step(office.world.clock.wall(), "declined" if reason else "relayed", relay)
-                journeys.add(db, copy.id, step)
+                step = history.Step(office.world.clock.wall(), "declined" if reason else "relayed", relay)
+                history.add_step(db, copy.id, step)
 
         await office.database.run(note)
         for copy in copies:

@@ -12,16 +12,16 @@ from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Changes, Office
 from meshnode.node.mail.relaying.as_sender import Relays
 from meshnode.node.signals import Signal
-from meshnode.store import custody, facts, machines, sent, slips, slots
+from meshnode.store import facts, machines, outbound, sent, verdicts
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
 
-def saved_odometer(db: Connection) -> float:
+def saved_uptime(db: Connection) -> float:
     """The saved reading and the newest deadline check each other, so that one damaged number can't expire all mail."""
     saved = facts.get(db, "odometer", 0.0)
-    _, last = custody.deadlines(db) or (saved, saved)
+    _, last = outbound.deadlines(db) or (saved, saved)
     if saved > last:  # the save would have ended that mail
         return last - limits.LIFETIME
     # After a crash, the deadline may show that the node ran on past its last save.
@@ -45,7 +45,7 @@ class Endings:
         try:
             while True:
                 await self._keep_time()
-                await self._look_again.wait(min(limits.SAVE_INTERVAL, self._next_deadline - self._office.odometer()))
+                await self._look_again.wait(min(limits.SAVE_INTERVAL, self._next_deadline - self._office.uptime()))
         finally:
             await self._keep_time()
 
@@ -56,32 +56,32 @@ class Endings:
 
     async def _keep_time(self) -> None:
         office = self._office
-        odometer, attendance = office.odometer(), office.mesh.attendance.current()
+        uptime, peer_uptimes = office.uptime(), office.mesh.peer_uptimes.current()
         born_by = office.world.clock.wall() - limits.LIFETIME
 
         def save(db: Connection, changes: Changes) -> None:
-            facts.put(db, "odometer", odometer)
-            machines.put_attendance(db, attendance)
-            slips.drop_overdue(db, odometer)
-            for message_id, sender in custody.overdue(db, odometer):
+            facts.put(db, "odometer", uptime)
+            machines.put_peer_uptimes(db, peer_uptimes)
+            verdicts.drop_overdue_carried(db, uptime)
+            for message_id, sender in outbound.overdue(db, uptime):
                 self._end(db, changes, message_id, sender, "expired")
             # The relays' seven days have run on while this node was stopped, so their copies may end before ours.
-            changes.relays |= slots.renew(db, self._renewed_up_to, born_by)
+            changes.relays |= outbound.renew_relay_copies(db, self._renewed_up_to, born_by)
 
         try:
             await office.commit(save)
             self._renewed_up_to = born_by
-            self._next_deadline, _ = await office.database.run(custody.deadlines) or (math.inf, 0)
+            self._next_deadline, _ = await office.database.run(outbound.deadlines) or (math.inf, 0)
         except Refused as refusal:
             log.warning("%s", refusal)
-            self._next_deadline = odometer + limits.RETRY_LONGEST
+            self._next_deadline = uptime + limits.RETRY_LONGEST
 
     async def _end_stranded(self) -> None:
         remaining = self._office.directory.everyone()
 
         def end(db: Connection, changes: Changes) -> None:
-            slots.keep_only(db, remaining)
-            for message_id, sender in custody.stranded(db, remaining):
+            outbound.keep_only_relays(db, remaining)
+            for message_id, sender in outbound.stranded(db, remaining):
                 self._end(db, changes, message_id, sender, "refused")
 
         await self._office.commit(end)
@@ -90,8 +90,8 @@ class Endings:
     def _end(
         self, db: Connection, changes: Changes, message_id: bytes, sender: bytes, state: Literal["expired", "refused"]
     ) -> None:
-        own, never_left = sent.get(db, message_id), custody.never_left(db, message_id)
-        changes.relays |= custody.drop(db, message_id, sender)
+        own, never_left = sent.get(db, message_id), outbound.never_left(db, message_id)
+        changes.relays |= outbound.drop(db, message_id, sender)
         if not own:
             return
         postmaster = Postmaster(self._office, changes)

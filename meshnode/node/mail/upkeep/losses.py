@@ -11,9 +11,9 @@ from meshnode.core.envelopes import Envelope, cancellation, seal_letter
 from meshnode.node.jobs import Job
 from meshnode.node.mail.notices import Postmaster
 from meshnode.node.mail.office import Changes, Office
-from meshnode.store import custody, mailboxes, sent, unapproved
-from meshnode.store.damage import set_aside
-from meshnode.store.damage.set_aside import FILE, Casualty
+from meshnode.store import mailboxes, outbound, sent
+from meshnode.store.damage import tables
+from meshnode.store.damage.tables import FILE, DamagedRow
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
@@ -54,31 +54,33 @@ class Losses:
         changes = Changes(recipients=everyone, senders=everyone, relays=everyone, addressees=everyone)
         postmaster = Postmaster(office, changes)
 
-        def settle(db: Connection) -> list[Casualty]:
-            if casualties := set_aside.unreported(db):
-                self._send_again(db, postmaster, casualties)
+        def settle(db: Connection) -> list[DamagedRow]:
+            if damaged_rows := tables.unreported(db):
+                self._send_again(db, postmaster, damaged_rows)
                 _end_lost_approvals(db, postmaster)
-                _tell_of_lost_track(db, postmaster, casualties)
-                occasion = f"damage {sum(set_aside.counts(db).values())}"
-                set_aside.note_reported(db, postmaster.tell(db, HUMAN, _in_words(casualties), occasion))
-            return casualties
+                _tell_of_lost_track(db, postmaster, damaged_rows)
+                occasion = f"damage {sum(tables.set_aside_counts(db).values())}"
+                tables.note_reported(db, postmaster.tell(db, HUMAN, _in_words(damaged_rows), occasion))
+            return damaged_rows
 
-        if casualties := await office.database.run(settle):
-            log.warning("%s", _in_words(casualties))
+        if damaged_rows := await office.database.run(settle):
+            log.warning("%s", _in_words(damaged_rows))
             office.changed.emit(changes)
 
-    def _send_again(self, db: Connection, postmaster: Postmaster, casualties: Sequence[Casualty]) -> None:
+    def _send_again(self, db: Connection, postmaster: Postmaster, damaged_rows: Sequence[DamagedRow]) -> None:
         office = self._office
-        cancelled = [each.cells["id"] for each in casualties if each.source == "custody" and each.cells["cancels"] == 1]
+        cancelled = [
+            each.cells["id"] for each in damaged_rows if each.source == "custody" and each.cells["cancels"] == 1
+        ]
         for message in sent.without_envelope(db, cancelled):
             try:
                 envelope = self._envelope_of(db, message, cancels=message.id in cancelled)
             except Refused:
                 postmaster.put_state(db, message, "refused", "damaged_here")
             else:
-                deadline = office.odometer() + limits.LIFETIME
+                deadline = office.uptime() + limits.LIFETIME
                 signed = office.members.identity.sign(envelope)
-                custody.keep(db, envelope, signed, message.sent_at, deadline, departed=True)
+                outbound.keep(db, envelope, signed, message.sent_at, deadline, departed=True)
 
     def _envelope_of(self, db: Connection, message: Sent, *, cancels: bool) -> Envelope:
         members = self._office.members
@@ -93,13 +95,13 @@ class Losses:
 
 def _end_lost_approvals(db: Connection, postmaster: Postmaster) -> None:
     """They are not sealed again, since what leaves must be what the owner was shown."""
-    for message in filter(None, (sent.get(db, each) for each in unapproved.lost(db))):
+    for message in filter(None, (sent.get(db, each) for each in outbound.lost_unapproved(db))):
         postmaster.withdraw_word_of_unapproved(db, message)
         postmaster.put_state(db, message, "refused", "damaged_here")
 
 
-def _tell_of_lost_track(db: Connection, postmaster: Postmaster, casualties: Sequence[Casualty]) -> None:
-    for cells in (each.cells for each in casualties if each.source == "sent"):
+def _tell_of_lost_track(db: Connection, postmaster: Postmaster, damaged_rows: Sequence[DamagedRow]) -> None:
+    for cells in (each.cells for each in damaged_rows if each.source == "sent"):
         message_id, agent = cells["id"], cells["from_agent"]
         is_named = isinstance(message_id, bytes) and isinstance(agent, str) and mailboxes.exists(db, agent)
         if is_named and cells["state"] not in ("read", "cancelled") and not sent.get(db, message_id):
@@ -110,10 +112,10 @@ def _tell_of_lost_track(db: Connection, postmaster: Postmaster, casualties: Sequ
             postmaster.tell(db, agent, text, "lost track")
 
 
-def _in_words(casualties: Sequence[Casualty]) -> str:
-    faults = Counter((each.source, each.fault) for each in casualties if each.source != FILE)
+def _in_words(damaged_rows: Sequence[DamagedRow]) -> str:
+    faults = Counter((each.source, each.fault) for each in damaged_rows if each.source != FILE)
     listed = "; ".join(f"{count} of {source} ({fault})" for (source, fault), count in sorted(faults.items()))
-    sources = {each.source for each in casualties}
+    sources = {each.source for each in damaged_rows}
     sentences = ["The mail store was recovered from a damaged file."] if FILE in sources else []
     sentences += [f"Damaged rows of the mail store were set aside: {listed}."] if faults else []
     sentences += [meaning for source, meaning in _MEANINGS.items() if source in sources]

@@ -25,7 +25,7 @@ class Reminders:
 
     async def _remind_while_any(self) -> None:
         office = self._office
-        while (oldest := await office.database.glance(sent.oldest_to_remind)) is not None:
+        while (oldest := await office.database.read_only(sent.oldest_to_remind)) is not None:
             age = office.world.clock.wall() - oldest
             if age < limits.UNREAD_NOTICE:
                 await self._look_again.wait(limits.UNREAD_NOTICE - max(age, 0))

@@ -4,17 +4,17 @@ import anyio
 
 from meshnode.core import limits
 from meshnode.node.jobs import Job
-from meshnode.node.mail.cargo.receiving import CargoReceiver
+from meshnode.node.mail.cargo.receiving import AttachmentReceiver
 from meshnode.node.mail.office import Office
 from meshnode.store import history, runs
 from meshnode.store.search import SearchIndex
 
 
 class Retention:
-    def __init__(self, office: Office, cargo_receiver: CargoReceiver, search_index: SearchIndex) -> None:
+    def __init__(self, office: Office, attachment_receiver: AttachmentReceiver, search_index: SearchIndex) -> None:
         self._search_index = search_index
         self._office = office
-        self._cargo_receiver = cargo_receiver
+        self._attachment_receiver = attachment_receiver
         self._pruning = Job(office.tasks, self._prune_for_ever)
 
     def start(self) -> None:
@@ -41,7 +41,7 @@ class Retention:
         """Also those of mail that is gone, or that a crash kept from being filed."""
         files = self._office.world.files
         for message_id in sorted(files.saved_ids()):
-            async with self._cargo_receiver.in_use:
+            async with self._attachment_receiver.in_use:
                 if not await self._office.database.run(history.keeps_files, message_id, read_before):
                     await files.drop_saved(message_id)
 

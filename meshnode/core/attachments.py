@@ -1,6 +1,14 @@
-"""A message's files as they travel: one encrypted stream beside the envelope, which names it by its digests."""
+"""A message's files as they travel: one encrypted stream beside the envelope, which names it by its digests.
+
+The names under which another machine's files are saved.
+
+Tells an image by its content. A model's API refuses a whole conversation for one that is cut short or too large.
+"""
 
 import hashlib
+import re
+import struct
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Annotated, Self
@@ -25,7 +33,7 @@ def stream_size(file_sizes: Iterable[int]) -> int:
     return sum(size + _TAG * (size // PIECE + 1) for size in file_sizes)
 
 
-class Cargo(Wire):
+class Attachments(Wire):
     """What a relay may know of it."""
 
     size: Annotated[int, Field(gt=0, le=stream_size([limits.FILE_BYTES, *[0] * limits.FILES]))]
@@ -69,3 +77,62 @@ class Cipher:
                 yield self._aead.decrypt(next(self._nonces), read(min(PIECE, size - start) + _TAG), None)
             except InvalidTag as error:
                 raise Refused("unreadable") from error
+
+
+_STEM_BYTES, _SUFFIX_BYTES = 100, 20
+
+
+def safe_names(names: Iterable[str]) -> list[str]:
+    """None is hidden, leaves its folder or needs quoting in a shell. No two are one, even where case is ignored."""
+    taken: dict[str, str] = {}
+    for name in names:
+        stem, suffix = _safe_parts(name)
+        candidates = (f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
+        free = next(each for each in candidates if each.casefold() not in taken)
+        taken[free.casefold()] = free
+    return list(taken.values())
+
+
+def is_plain(name: str) -> bool:
+    return re.fullmatch(r"\w[\w.+-]*", name) is not None
+
+
+def _safe_parts(name: str) -> tuple[str, str]:
+    last = re.split(r"[/\\]", unicodedata.normalize("NFKC", name))[-1]
+    plain = re.sub(r"[^\w.+-]+", "_", last).rstrip(".")
+    stem, suffix = re.split(r"(?=(?<=.)\.\w+$)|$", re.sub(r"^[.+-]+", "_", plain), maxsplit=1)
+    return _cut(stem, _STEM_BYTES) or "file", _cut(suffix, _SUFFIX_BYTES)
+
+
+def _cut(text: str, size: int) -> str:
+    return text.encode()[:size].decode(errors="ignore")
+
+
+_JPEG_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
+
+
+def media_type(data: bytes) -> str | None:
+    try:
+        kind, sides = _measure(data)
+    except struct.error:
+        return None
+    return f"image/{kind}" if kind and all(0 < side <= limits.IMAGE_PIXELS for side in sides) else None
+
+
+def _measure(data: bytes) -> tuple[str | None, tuple[int, ...]]:
+    if data.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR") and data.endswith(b"IEND\xaeB`\x82"):
+        return "png", struct.unpack_from(">II", data, 16)
+    if data.startswith((b"GIF87a", b"GIF89a")) and data.endswith(b"\0;"):
+        return "gif", struct.unpack_from("<HH", data, 6)
+    if data.startswith(b"\xff\xd8\xff") and b"\xff\xd9" in data:  # cameras write more after the end
+        return "jpeg", _jpeg_sides(data)
+    if struct.unpack_from("<4sI4s", data) == (b"RIFF", len(data) - 8, b"WEBP"):
+        return "webp", ()
+    return None, ()
+
+
+def _jpeg_sides(data: bytes) -> tuple[int, ...]:
+    place = 2
+    while (segment := struct.unpack_from(">xBH", data, place))[0] not in _JPEG_FRAMES:
+        place += 2 + segment[1]
+    return struct.unpack_from(">HH", data, place + 5)

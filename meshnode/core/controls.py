@@ -17,7 +17,7 @@ _REACHES: dict[str, Reach] = {
 }
 
 
-class Attachment(NamedTuple):
+class AttachMode(NamedTuple):
     reach: Reach = "wake"
     strict: bool = False
 
@@ -25,14 +25,14 @@ class Attachment(NamedTuple):
         return self.reach + ",strict" * self.strict
 
 
-def parse_attachment(typed: str) -> Attachment:
+def parse_attach_mode(typed: str) -> AttachMode:
     words = re.findall(r"[^\s,;+'\"]+", typed[:200].lower())
     reaches = [_REACHES.get(word) for word in words if word != "strict"] or ["wake"]
     if len(reaches) > 1 or not reaches[0]:
         raise Refused(
             "bad_attachment", f"MESHNODE_ATTACH is {typed[:40]!r}. Use wake, prompt or off, and perhaps strict."
         )
-    return Attachment(reaches[0], "strict" in words)
+    return AttachMode(reaches[0], "strict" in words)
 
 
 class Holding(NamedTuple):

@@ -2,11 +2,11 @@
 
 from meshnode.node.mesh.links import Links
 from meshnode.node.world import Clock
-from meshnode.store.machines import Attendance
+from meshnode.store.machines import PeerUptime
 
 
-class AttendanceLog:
-    def __init__(self, clock: Clock, links: Links, saved: dict[bytes, Attendance]) -> None:
+class PeerUptimes:
+    def __init__(self, clock: Clock, links: Links, saved: dict[bytes, PeerUptime]) -> None:
         self._clock = clock
         self._links = links
         self._machines = saved
@@ -14,7 +14,7 @@ class AttendanceLog:
         links.opened.subscribe(lambda link: self._count(link.peer))
         links.closed.subscribe(lambda link: self._count(link.peer))
 
-    def current(self) -> dict[bytes, Attendance]:
+    def current(self) -> dict[bytes, PeerUptime]:
         for machine in list(self._counted_to):
             self._count(machine)
         return dict(self._machines)
@@ -27,7 +27,7 @@ class AttendanceLog:
 
     def _count(self, machine: bytes) -> None:
         now = self._clock.elapsed()
-        before = self._machines.get(machine, Attendance(0, 0)).linked_seconds
-        self._machines[machine] = Attendance(before + now - self._counted_to.pop(machine, now), self._clock.wall())
+        before = self._machines.get(machine, PeerUptime(0, 0)).linked_seconds
+        self._machines[machine] = PeerUptime(before + now - self._counted_to.pop(machine, now), self._clock.wall())
         if self._links.to(machine):
             self._counted_to[machine] = now

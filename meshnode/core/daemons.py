@@ -20,7 +20,7 @@ class Sighting(NamedTuple):
     state: str
 
 
-class Hub(Protocol):
+class ClientDaemon(Protocol):
     """Its calls raise `Refused`. A state is `idle`, `working`, `awaiting_approval` or `closed`."""
 
     pid: int
@@ -40,7 +40,7 @@ class Hub(Protocol):
         """Starts a turn with the fixed line."""
 
 
-class Hubs(Protocol):
+class ClientDaemons(Protocol):
     """All that the node knows of one such client."""
 
     def usual_addresses(self) -> list[str]: ...
@@ -50,5 +50,5 @@ class Hubs(Protocol):
     def caller(self, meta: Mapping[str, object]) -> str | None:
         """The conversation that has made a tool call."""
 
-    def connect(self, address: str) -> AbstractAsyncContextManager[Hub]:
+    def connect(self, address: str) -> AbstractAsyncContextManager[ClientDaemon]:
         """Refuses with `no_hub` if none listens there."""

@@ -1,8 +1,33 @@
-"""The sentence for each named refusal. Peers send only the name, so their words never reach a reader."""
+"""Times and sizes in words.
+
+The sentence for each named refusal. Peers send only the name, so their words never reach a reader.
+
+One finding of `meshnode doctor`.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from meshnode.core import limits
+
+
+def age_in_words(seconds: float) -> str:
+    for unit, length in (("d", limits.DAY), ("h", limits.HOUR), ("min", limits.MINUTE)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)} {unit}"
+    return f"{int(seconds)} s"
+
+
+def size_in_words(size: int) -> str:
+    for unit, length in (("MiB", limits.MIB), ("KiB", limits.KIB)):
+        if size >= length:
+            return f"{size / length:.1f} {unit}"
+    return f"{size} bytes"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
 
 _SENTENCES = {
     # A message's verdict
@@ -67,3 +92,11 @@ def explain(reason: str, machine: str, near: Sequence[str] = ()) -> str:
     if near:
         sentence += f" Did you mean {' or '.join(f'{agent}@{machine}' for agent in near)}?"
     return sentence
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str  # stable, for scripts
+    ok: bool
+    detail: str  # what was found; for a failure, its cause
+    cure: str | None = None  # the next step. Every failure has one, and so has a note: no fault, but worth knowing

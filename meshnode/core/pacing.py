@@ -1,0 +1,117 @@
+"""When a session with unread mail is woken next.
+
+The budget that stops two agents from keeping each other going for ever.
+
+How far mail has been passed along from agent to agent, with no person prompting in between.
+
+So many in any hour.
+"""
+
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from meshnode.core import limits
+from meshnode.core.addresses import Correspondent
+
+
+@dataclass
+class WakeSchedule:
+    _last: float = -math.inf
+    _reminders: int = 0
+    # The client has the wake in its queue, and has started no turn for it yet.
+    _outstanding: bool = False
+    _gap: float = 0
+
+    def due(self, *, new_mail: bool) -> float:
+        if new_mail and not self._outstanding:
+            return self._last + self._gap
+        if self._reminders < len(limits.REMINDERS):
+            return self._last + limits.REMINDERS[self._reminders]
+        return self._last + limits.REMINDERS[-1] if new_mail else math.inf
+
+    def woken(self, now: float, *, new_mail: bool) -> None:
+        self._reminders = 0 if new_mail and not self._outstanding else self._reminders + 1
+        self._last, self._outstanding, self._gap = now, True, limits.WAKE_GAP
+
+    def turn_seen(self) -> None:
+        self._outstanding = False
+
+    def inbox_read(self, now: float) -> None:
+        self._last, self._reminders, self._outstanding, self._gap = now, 0, False, 0
+
+
+class Turns:
+    """Counts the turns that each correspondent, a machine's key and an agent there, has caused at a mailbox."""
+
+    def __init__(self) -> None:
+        self._taken: dict[tuple[str, bytes, str], deque[float]] = {}
+        self._written_to: set[tuple[str, bytes, str]] = set()  # and not answered since
+
+    def wrote(self, mailbox: str, machine: bytes, agent: str) -> None:
+        self._written_to.add((mailbox, machine, agent))
+
+    def awaits_answer(self, mailbox: str, machine: bytes, agent: str) -> bool:
+        return (mailbox, machine, agent) in self._written_to
+
+    def count(self, mailbox: str, machine: bytes, agent: str, now: float) -> None:
+        self._written_to.discard((mailbox, machine, agent))
+        self._taken.setdefault((mailbox, machine, agent), deque(maxlen=limits.TURNS_PER_HOUR)).append(now)
+
+    def spent(self, now: float) -> frozenset[tuple[str, bytes, str]]:
+        """The pairs, as (mailbox, machine, agent), that have no turn left."""
+        since = now - limits.HOUR
+        self._taken = {pair: times for pair, times in self._taken.items() if times[-1] > since}
+        return frozenset(pair for pair, times in self._taken.items() if len(times) == times.maxlen and times[0] > since)
+
+    def reset(self, mailbox: str) -> None:
+        self._taken = {pair: times for pair, times in self._taken.items() if pair[0] != mailbox}
+
+    def rename(self, old: str, new: str) -> None:
+        for mailbox, machine, agent in [pair for pair in self._taken if pair[0] == old]:
+            self._taken[new, machine, agent] = self._taken.pop((mailbox, machine, agent))
+        self._written_to = {(new if name == old else name, machine, agent) for name, machine, agent in self._written_to}
+
+    def reset_pair(self, mailbox: str, machine: bytes, agent: str) -> None:
+        self._taken.pop((mailbox, machine, agent), None)
+
+
+class Chains:
+    def __init__(self) -> None:
+        # By mailbox and hops: when it read such mail, and whose. The last two senders tell all that we need.
+        self._read: dict[str, dict[int, dict[Correspondent, float]]] = defaultdict(dict)
+
+    def read(self, mailbox: str, sender: Correspondent, hops: int, now: float) -> None:
+        others = [(each, at) for each, at in self._read[mailbox].get(hops, {}).items() if each != sender]
+        self._read[mailbox][hops] = dict([*others[-1:], (sender, now)])
+
+    def hops_to(self, mailbox: str, recipient: Correspondent, since: float) -> int:
+        """Writing back to a sender is not passing its mail on."""
+        return max(
+            (
+                hops + 1
+                for hops, senders in self._read.get(mailbox, {}).items()
+                if any(sender != recipient and at > since for sender, at in senders.items())
+            ),
+            default=0,
+        )
+
+    def rename(self, old: str, new: str) -> None:
+        self._read[new] = self._read.pop(old, {})
+
+    def reset(self, mailbox: str) -> None:
+        self._read.pop(mailbox, None)
+
+
+class Rate:
+    def __init__(self, per_hour: int) -> None:
+        self._times = deque[float](maxlen=per_hour)
+
+    def is_spent(self, now: float) -> bool:
+        return len(self._times) == self._times.maxlen and now - self._times[0] < limits.HOUR
+
+    def take(self, now: float) -> bool:
+        if self.is_spent(now):
+            return False
+        self._times.append(now)
+        return True

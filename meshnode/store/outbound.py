@@ -1,0 +1,243 @@
+"""The envelopes that this machine must get to their recipients: its own, and those that it carries.
+
+Which relays may hold a copy of our mail. A slot is `offered`, then `held` or `declined`, then `releasing`.
+
+Envelopes of ours that wait for the owner.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from sqlite3 import Connection, Row
+from typing import NamedTuple
+
+from meshnode.core import limits
+from meshnode.core.envelopes import Envelope, Parcel
+from meshnode.core.identity import Signed
+from meshnode.core.receipts import SignedReceipt
+from meshnode.store.rows import one_batch, signed
+
+
+@dataclass(frozen=True)
+class QueuedEnvelope:
+    seq: int
+    id: bytes
+    envelope: Signed
+    born_at: float
+    deadline: float
+    departed: bool
+
+    def parcel(self, wall: float, uptime: float) -> Parcel:
+        remaining, age = self.deadline - uptime, wall - self.born_at
+        return Parcel(envelope=self.envelope, remaining=max(0, round(remaining)), age=max(0, round(age)))
+
+
+def keep(db: Connection, envelope: Envelope, copy: Signed, born_at: float, deadline: float, departed: bool) -> None:
+    """A cancellation replaces its message."""
+    if envelope.cancels:
+        db.execute("DELETE FROM custody WHERE id = ?", (envelope.id,))
+    db.execute(
+        "INSERT INTO custody VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(envelope.id, envelope.sender, envelope.recipient, envelope.cancels),
+            *(departed, born_at, deadline, copy.signature, copy.body, envelope.attachments_size),
+        ),
+    )
+
+
+def prolong(db: Connection, message_id: bytes, deadline: float) -> bool:
+    """False if it is not here."""
+    return (
+        db.execute("UPDATE custody SET deadline = max(deadline, ?) WHERE id = ?", (deadline, message_id)).rowcount > 0
+    )
+
+
+def never_left(db: Connection, message_id: bytes) -> bool:
+    return db.execute("SELECT 1 FROM custody WHERE id = ? AND NOT departed", (message_id,)).fetchone() is not None
+
+
+def due(db: Connection, recipient: bytes, after: int, uptime: float) -> list[QueuedEnvelope]:
+    """The next batch for a recipient, of those with no cargo."""
+    query = "SELECT * FROM custody WHERE recipient = ? AND seq > ? AND +deadline > ? AND NOT cargo ORDER BY seq"
+    return [_queued(row) for row in one_batch(db.execute(query, (recipient, after, uptime)))]
+
+
+def depart(db: Connection, recipient: bytes, after: int, uptime: float) -> list[QueuedEnvelope]:
+    """That batch, recorded as having left before it does."""
+    copies = due(db, recipient, after, uptime)
+    db.executemany("UPDATE custody SET departed = 1 WHERE seq = ?", [(c.seq,) for c in copies if not c.departed])
+    return copies
+
+
+def depart_with_attachments(db: Connection, recipient: bytes, after: int, uptime: float) -> QueuedEnvelope | None:
+    """Likewise, the next one with cargo."""
+    query = "SELECT * FROM custody WHERE cargo > 0 AND recipient = ? AND seq > ? AND +deadline > ? ORDER BY seq LIMIT 1"
+    if row := db.execute(query, (recipient, after, uptime)).fetchone():
+        db.execute("UPDATE custody SET departed = 1 WHERE seq = ? AND NOT departed", (row["seq"],))
+    return _queued(row) if row else None
+
+
+def has_attachments(db: Connection, message_id: bytes) -> bool:
+    return db.execute("SELECT 1 FROM custody WHERE id = ? AND cargo > 0", (message_id,)).fetchone() is not None
+
+
+def offered_to(db: Connection, relay: bytes, with_attachments: bool) -> list[QueuedEnvelope]:
+    """A batch, or the next one with cargo."""
+    query = (
+        "SELECT custody.* FROM slots JOIN custody USING (id) WHERE relay = ? AND state = 'offered' AND (cargo > 0) = ? "
+        "LIMIT ?"
+    )
+    return [
+        _queued(row) for row in one_batch(db.execute(query, (relay, with_attachments, 1 if with_attachments else -1)))
+    ]
+
+
+def left(db: Connection, recipient: bytes, first: int, last: int) -> tuple[int, int]:
+    """How many messages and how many cancellations of a batch are still here."""
+    query = (
+        "SELECT total(NOT cancels), total(cancels) FROM custody "
+        "WHERE recipient = ? AND seq BETWEEN ? AND ? AND NOT cargo"
+    )
+    messages, cancellations = db.execute(query, (recipient, first, last)).fetchone()
+    return int(messages), int(cancellations)
+
+
+def drop(db: Connection, message_id: bytes, sender: bytes) -> set[bytes]:
+    """Returns the relays that are now to be told to drop their copies too."""
+    dropped = db.execute("DELETE FROM custody WHERE id = ? AND sender = ?", (message_id, sender)).rowcount
+    return start_releasing(db, message_id) if dropped else set()
+
+
+def purge(db: Connection, receipt: SignedReceipt) -> set[bytes]:
+    """Drops every copy that the receipt answers. Only a final verdict answers a cancellation."""
+    relays: set[bytes] = set()
+    query = "DELETE FROM custody WHERE id = ? AND sender = ? AND recipient = ? AND (? OR NOT cancels)"
+    for mark in receipt.marks:
+        if db.execute(query, (mark.id, receipt.addressee, receipt.author, mark.final)).rowcount:
+            relays |= start_releasing(db, mark.id)
+    return relays
+
+
+def overdue(db: Connection, uptime: float) -> list[tuple[bytes, bytes]]:
+    """As (id, sender)."""
+    return db.execute("SELECT id, sender FROM custody WHERE deadline <= ?", (uptime,)).fetchall()
+
+
+def stranded(db: Connection, members: Collection[bytes]) -> list[tuple[bytes, bytes]]:
+    """Mail from or to a machine that is no member, as (id, sender)."""
+    rows = db.execute("SELECT id, sender, recipient FROM custody")
+    return [(id_, sender) for id_, sender, recipient in rows if sender not in members or recipient not in members]
+
+
+def deadlines(db: Connection) -> tuple[float, float] | None:
+    """The first and the last."""
+    query = "SELECT (SELECT min(deadline) FROM custody), (SELECT max(deadline) FROM custody)"
+    first, last = db.execute(query).fetchone()
+    return None if first is None else (first, last)
+
+
+def counts(db: Connection, me: bytes) -> tuple[int, int]:
+    """Our own, and those carried for others."""
+    own, everything = db.execute("SELECT total(sender = ?), count(*) FROM custody", (me,)).fetchone()
+    return int(own), everything - int(own)
+
+
+def _queued(row: Row) -> QueuedEnvelope:
+    times = float(row["born_at"]), float(row["deadline"])  # so that damage shows within the query
+    return QueuedEnvelope(row["seq"], row["id"], signed(row), *times, bool(row["departed"]))
+
+
+def choose_relays(db: Connection, me: bytes, recipient: bytes, after: int, candidates: Sequence[bytes]) -> int | None:
+    """Gives a batch of our envelopes their relays. Returns the last one's `seq`, or None at the end."""
+    envelopes = db.execute(
+        "SELECT seq, id FROM custody WHERE recipient = ? AND seq > ? AND sender = ? ORDER BY seq LIMIT ?",
+        (recipient, after, me, limits.BATCH_ITEMS),
+    ).fetchall()
+    for seq, message_id in envelopes:
+        taken = dict(db.execute("SELECT relay, state FROM slots WHERE id = ?", (message_id,)).fetchall())
+        free = limits.RELAYS - sum(state != "declined" for state in taken.values())
+        for relay in [candidate for candidate in candidates if candidate not in taken][:free]:
+            db.execute("INSERT INTO slots VALUES (?, ?, 'offered')", (message_id, relay))
+            db.execute("UPDATE custody SET departed = 1 WHERE seq = ? AND NOT departed", (seq,))
+    return int(envelopes[-1]["seq"]) if envelopes else None
+
+
+def note_relay_answers(db: Connection, relay: bytes, answers: Iterable[tuple[int, str]]) -> None:
+    """Takes (custody `seq`, new state). A cancellation has a new `seq`, so an older answer leaves it offered."""
+    db.executemany(
+        "UPDATE slots SET state = ? WHERE relay = ? AND id = (SELECT id FROM custody WHERE seq = ?)",
+        [(state, relay, seq) for seq, state in answers],
+    )
+
+
+def offer_again(db: Connection, message_id: bytes) -> set[bytes]:
+    return _move(db, message_id, "offered")
+
+
+def renew_relay_copies(db: Connection, born_after: float, born_by: float) -> set[bytes]:
+    """Offers copies of that age again. Returns their relays."""
+    aged = "state = 'held' AND id IN (SELECT id FROM custody WHERE born_at > ? AND born_at <= ?)"
+    relays = {row["relay"] for row in db.execute(f"SELECT relay FROM slots WHERE {aged}", (born_after, born_by))}
+    db.execute(f"UPDATE slots SET state = 'offered' WHERE {aged}", (born_after, born_by))
+    return relays
+
+
+def start_releasing(db: Connection, message_id: bytes) -> set[bytes]:
+    if not db.execute("SELECT 1 FROM slots WHERE id = ?", (message_id,)).fetchone():
+        return set()
+    db.execute("DELETE FROM slots WHERE id = ? AND state = 'declined'", (message_id,))
+    return _move(db, message_id, "releasing")
+
+
+def to_release(db: Connection, relay: bytes) -> list[bytes]:
+    query = "SELECT id FROM slots WHERE relay = ? AND state = 'releasing' LIMIT ?"
+    return [row["id"] for row in db.execute(query, (relay, limits.BATCH_ITEMS))]
+
+
+def note_released(db: Connection, relay: bytes, ids: Iterable[bytes]) -> None:
+    query = "DELETE FROM slots WHERE id = ? AND relay = ? AND state = 'releasing'"
+    db.executemany(query, [(message_id, relay) for message_id in ids])
+
+
+def forget_declines(db: Connection, relay: bytes) -> None:
+    db.execute("DELETE FROM slots WHERE relay = ? AND state = 'declined'", (relay,))
+
+
+def keep_only_relays(db: Connection, members: Collection[bytes]) -> None:
+    relays = db.execute("SELECT DISTINCT relay FROM slots").fetchall()
+    db.executemany("DELETE FROM slots WHERE relay = ?", [(relay,) for (relay,) in relays if relay not in members])
+
+
+def _move(db: Connection, message_id: bytes, state: str) -> set[bytes]:
+    in_use = "id = ? AND state != 'declined'"
+    db.execute(f"UPDATE slots SET state = ? WHERE {in_use}", (state, message_id))
+    return {row["relay"] for row in db.execute(f"SELECT relay FROM slots WHERE {in_use}", (message_id,))}
+
+
+class Unapproved(NamedTuple):
+    id: bytes
+    approval: bytes
+    deadline: float
+
+
+def keep_unapproved(db: Connection, waiting: Unapproved, envelope: Signed) -> None:
+    db.execute("INSERT INTO unapproved VALUES (?, ?, ?, ?, ?)", (*waiting, envelope.signature, envelope.body))
+
+
+def all_unapproved(db: Connection) -> list[Unapproved]:
+    return [Unapproved(*row) for row in db.execute("SELECT id, approval, deadline FROM unapproved ORDER BY deadline")]
+
+
+def take_unapproved(db: Connection, message_id: bytes) -> Signed | None:
+    row = db.execute("SELECT * FROM unapproved WHERE id = ?", (message_id,)).fetchone()
+    db.execute("DELETE FROM unapproved WHERE id = ?", (message_id,))
+    return signed(row) if row else None
+
+
+def lost_unapproved(db: Connection) -> list[bytes]:
+    """The ids of mail that is said to wait here, and has no envelope."""
+    query = "SELECT id FROM sent WHERE state = 'held' AND verdict IS NULL AND id NOT IN (SELECT id FROM unapproved)"
+    return [message_id for (message_id,) in db.execute(query)]
+
+
+def unapproved_recipients(db: Connection) -> set[bytes]:
+    return {recipient for (recipient,) in db.execute("SELECT recipient FROM unapproved CROSS JOIN sent USING (id)")}
