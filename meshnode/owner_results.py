@@ -1,0 +1,547 @@
+"""The results of the calls that are not in the public Python API: the owner's, the hooks' and the node's own.
+
+Their fields are still promised, since `--json` prints them and installed hooks read them.
+"""
+
+from typing import Literal, TypedDict
+
+from meshnode.results import (
+    Addressed,
+    Agent,
+    HistoryEntry,
+    Letter,
+    Machine,
+    Message,
+    ReceivedState,
+    SendResult,
+    SentState,
+)
+
+Access = Literal["read", "write", "full"]
+Attachment = Literal["wake", "prompt", "off"]
+InviteState = Literal["open", "spent", "revoked", "expired"]
+LinkState = Literal["open", "opened", "answered", "unanswered", "revoked", "expired"]
+PathKind = Literal["loopback", "lan", "tailscale", "internet", "bridge"]
+StuckKind = Literal["pairing", "held", "unapproved", "outgoing", "unread", "carried"]
+SuggestionKind = Literal[
+    "addresses", "own_agents", "machines", "senders", "hosts", "shares", "received", "sent", "messages"
+]
+
+# `from` is a keyword, so a class body can't declare it.
+_From = TypedDict("_From", {"from": str})
+_FromAny = TypedDict("_FromAny", {"from": list[str]})
+
+
+class Done(TypedDict):
+    """The empty result of a call that has nothing to report."""
+
+
+# Mail
+
+
+class SpawnResult(SendResult):
+    """The result of a send that asked for a fresh session."""
+
+    address: str  # the new session's
+
+
+class Progress(TypedDict):
+    """How a send that is still going on is faring."""
+
+    share: float | None  # how much of the slowest outgoing file has left, from 0 to 1
+    summary: str | None  # the message's state in words, once it is stored
+
+
+class Retired(TypedDict):
+    """The mailbox that `retire` took off the list of peers."""
+
+    address: str
+
+
+class Suggestions(TypedDict):
+    """What a shell's Tab can offer."""
+
+    values: dict[str, str]  # each word, with a hint that may be empty
+
+
+# The node and its mesh
+
+
+class Check(TypedDict):
+    """One finding of `doctor`, or an alarm. One that is `ok` and has a `cure` is a note."""
+
+    name: str
+    ok: bool
+    detail: str
+    cure: str | None
+
+
+class Checks(TypedDict):
+    """The result of the calls `doctor` and `network_checks`."""
+
+    checks: list[Check]
+
+
+class Status(TypedDict):
+    """The state of a running node."""
+
+    running: Literal[True]
+    pid: int
+    name: str
+    version: str
+    code: str | None  # a hash of the source that it runs
+    home: str
+    mesh: str
+    key: str
+    role: Literal["full", "limited", "removed"]
+    endpoints: list[str]
+    discovery: bool
+    others: int  # members, apart from this one
+    others_online: int
+    outgoing: int  # this machine's messages that have not been delivered
+    carried: int  # other machines' messages that it relays
+    unread: int
+    held: int
+    unapproved: int  # outgoing messages that wait for the owner
+    paused: bool
+    guests_off: bool
+    alarms: list[Check]
+
+
+class Joined(Status):
+    """The node's status after it has joined a mesh."""
+
+    inviter: str
+    was_member: bool  # it was in that mesh already
+
+
+class Removal(TypedDict):
+    """What removing a machine did, or would do."""
+
+    machine: str
+    removed: list[str]
+    kept: list[str]  # machines that it invited, which stay
+    away: list[str]  # members that have yet to hear of it
+
+
+class Departure(TypedDict):
+    """The members of the mesh that this machine has left, and which of them were told."""
+
+    former: list[str]
+    told: list[str]
+
+
+class AddressTrial(TypedDict, total=False):
+    """Whether a machine answered at its manual addresses. It is empty if no machine was named."""
+
+    reached: bool
+    problem: str  # only if it did not
+
+
+class Invite(TypedDict):
+    """An invite that this machine has made."""
+
+    id: str
+    role: Literal["full", "limited"]
+    state: InviteState
+    expires_at: int
+    used_by: str | None
+
+
+class NewInvite(Invite):
+    """An invite with its secret, which is shown only when it is made."""
+
+    code: str
+    line: str  # for a shell
+    prompt: str  # for an agent
+
+
+class Invites(TypedDict):
+    """Every invite that this machine has made."""
+
+    invites: list[Invite]
+
+
+class FetchedCode(TypedDict):
+    """Another member's copy of meshnode, for `upgrade` to install."""
+
+    id: str
+    version: str
+    wheel: str  # in base64
+    constraints: str
+    machine: str
+    same: bool  # this node runs the same code already
+
+
+# Sessions and the owner's controls
+
+
+class Session(TypedDict):
+    """An agent client's session on this machine."""
+
+    address: str
+    client: str
+    pid: int
+    folder: str
+    state: str
+    attachment: Attachment
+    strict: bool  # all of its mail is held for approval
+    decided_by: Literal["choice", "folder", "default"]  # what set `attachment`
+    mode: str | None  # its permission mode, if a hook has reported one
+    wakeable: bool
+    unread: int
+    held: int
+
+
+class ChangedSession(Session):
+    """A session that has just been attached or detached."""
+
+    summary: str
+
+
+class Sessions(TypedDict):
+    """Every session on this machine, including the detached ones."""
+
+    sessions: list[Session]
+    paused: bool
+
+
+class SessionGlance(Session):
+    """What a status line shows of its session."""
+
+    paused: bool
+
+
+class EmptyGlance(TypedDict):
+    """What a status line gets when the node knows no session for it."""
+
+    address: None
+    attachment: None
+    unread: int
+    held: int
+    paused: bool
+
+
+class SessionNews(TypedDict):
+    """The node's answer to a hook that has reported a session's event."""
+
+    attachment: Attachment
+    paused: bool
+    address: str
+    unread: int
+    wake: bool  # the hook should keep the turn going, so that the session reads its mail
+
+
+class Wake(TypedDict):
+    """The node's answer to a hook that waits for mail."""
+
+    wake: bool
+
+
+class FolderRule(TypedDict):
+    """How mail reaches the sessions in a folder and below it."""
+
+    folder: str
+    attachment: Attachment
+    strict: bool
+
+
+class FolderRules(TypedDict):
+    """Every folder's rule, and what applies where there is none."""
+
+    rules: list[FolderRule]
+    otherwise: Attachment
+
+
+class Instruction(_From):
+    """The owner's standing instruction for mail from an address, a machine or "everyone"."""
+
+    text: str
+
+
+class Instructions(TypedDict):
+    """Every standing instruction."""
+
+    instructions: list[Instruction]
+
+
+class Switches(TypedDict):
+    """The result of `pause` and `resume`."""
+
+    paused: bool
+    guests_off: bool
+
+
+class LogEvent(TypedDict):
+    """One line of the owner's log."""
+
+    at: float
+    event: str
+    detail: str
+
+
+class Log(TypedDict):
+    """The latest lines of the owner's log."""
+
+    events: list[LogEvent]
+
+
+class HeldMessage(Letter):
+    """A received message that waits for the owner's approval."""
+
+    reason: str | None
+
+
+class HeldReply(HistoryEntry):
+    """An outgoing message that waits for the owner's approval. Its `id` is the one that `approve` takes."""
+
+    message_id: str
+
+
+class Pairing(TypedDict):
+    """A would-be guest that waits for the owner to compare its six digits."""
+
+    id: str
+    guest: str
+    share: str
+    code: str | None
+
+
+class Held(TypedDict):
+    """Everything that waits for the owner, or everything that `approve` or `deny` has just settled."""
+
+    messages: list[HeldMessage]
+    replies: list[HeldReply]
+    pairings: list[Pairing]
+
+
+# Hosting
+
+
+class Grant(_FromAny):
+    """The terms on which mail may start a session of an agent. An empty `from` means every full member."""
+
+    address: str
+    folder: str
+    config_dir: str | None
+    environment: list[str]  # the variables' names, never their values
+    needs_approval: bool
+    unconfined: str | None  # why a run could read outside its folder, if it could
+    client: str
+    access: Access
+    instruction: str
+    fork: str | None
+    interactive: bool
+    seconds: int
+    at_once: int
+    per_hour: int
+
+
+class NewGrant(Grant):
+    """A grant that has just been made, or a preview of one."""
+
+    unread: int  # messages that already wait in its mailbox
+    replaces: Grant | None
+
+
+class EndedGrant(TypedDict):
+    """The agent that is no longer hosted, and how many of its runs were stopped."""
+
+    agent: str
+    stopped: int
+
+
+class Run(_From):
+    """A session that mail has started."""
+
+    id: str
+    agent: str
+    started_at: int
+    outcome: str  # "running", "answered", "interactive", "cancelled", or the name of a failure
+    attach: str | None  # the command that opens an interactive run's window
+
+
+class Hosted(TypedDict):
+    """Every grant, and the latest runs."""
+
+    hosted: list[Grant]
+    runs: list[Run]
+
+
+# Sharing
+
+
+class Guest(TypedDict):
+    """A machine outside the mesh that has used a share's link."""
+
+    name: str
+    state: Literal["pending", "active", "rejected"]
+    online: bool
+    last_seen_seconds: int
+
+
+class Share(TypedDict):
+    """Some of this machine's agents, as offered to guests."""
+
+    id: str
+    name: str
+    description: str
+    agents: list[str]
+    instruction: str
+    reusable: bool
+    auto_reply: bool
+    same_access: bool
+    open: bool  # its link still admits a guest
+    endpoints: list[str]
+    guests: list[Guest]
+    warnings: list[str]
+
+
+class NewShare(Share):
+    """A share with its link, which is shown only when it is made or rotated."""
+
+    link: str
+
+
+class RevokedShare(Share):
+    """A share as it was before it was revoked."""
+
+    still_hosts: list[str]  # its former guests of which this machine is itself still a guest
+
+
+class Shares(TypedDict):
+    """Every share, or the one that was named."""
+
+    shares: list[Share]
+    guests_off: bool
+
+
+class Offer(TypedDict):
+    """What a share's link offers to a would-be guest."""
+
+    name: str
+    description: str
+    agents: list[str]
+
+
+class Host(Offer):
+    """A machine of which this one is a guest. Its `agents` are whole addresses."""
+
+    code: str | None  # the six digits to compare, until its owner has confirmed
+    status: str | None
+
+
+class ForgottenHost(TypedDict):
+    """The host that `forget` has removed."""
+
+    name: str
+
+
+class Link(_From):
+    """A one-off link, which gives a file or a note to one reader."""
+
+    id: str
+    name: str | None  # the file's; None for a note
+    size: int
+    state: LinkState
+    expires_at: int
+    opened_at: int | None
+
+
+class LinkLines(TypedDict):
+    """What the reader of a one-off link pastes. These hold its secret, so they are shown only when it is made."""
+
+    line: str
+    reply_line: str
+    prompt: str
+
+
+class NewLink(Link, LinkLines):
+    """A one-off link that has just been made."""
+
+
+class NewLinks(NewLink):
+    """The links that one call has made, one for each reader. The first one's fields are repeated at the top."""
+
+    links: list[NewLink]
+    addresses: list[str]
+    warning: str | None
+
+
+class Links(TypedDict):
+    """The one-off links that the caller may see."""
+
+    links: list[Link]
+
+
+class LinkAnswer(Link):
+    """A one-off link after a wait for its reader's answer."""
+
+    reply: Message | None
+    reply_held: bool
+
+
+class LinkAnswers(TypedDict):
+    """Every link that was waited on."""
+
+    links: list[LinkAnswer]
+
+
+# The live view
+
+
+class Headline(Addressed):
+    """A sent or received message, in one line."""
+
+    state: SentState | ReceivedState
+    age_seconds: int
+    first_line: str
+    outgoing: bool
+    notice: bool
+
+
+class Stuck(TypedDict):
+    """Something that is not moving, and why."""
+
+    kind: StuckKind
+    why: str
+    message: Headline | None
+    approval: str | None  # what `approve` and `deny` take, if the owner has a say
+    machine: str | None
+
+
+class WatchedMachine(Machine):
+    """A machine, with how it is reached and how fast."""
+
+    path: PathKind | None
+    round_trip_ms: float | None
+
+
+class Overview(TypedDict):
+    """One look at the whole mesh, as `watch` shows it."""
+
+    revision: int  # pass it back as `after` to wait for the next change
+    name: str
+    paused: bool
+    guests_off: bool
+    alarms: list[Check]
+    machines: list[WatchedMachine]
+    agents: list[Agent]
+    messages: list[Headline]
+    stuck: list[Stuck]
+
+
+class Step(TypedDict):
+    """One step on a message's way."""
+
+    step: str
+    at: float | None  # when this machine learnt of it, if that is known
+    detail: str
+
+
+class Journey(TypedDict):
+    """A message, and its way so far."""
+
+    message: HistoryEntry
+    steps: list[Step]
+    summary: str

@@ -1,0 +1,251 @@
+"""The results of the public API: mail, peers, history and claims.
+
+Each is a plain dictionary with the fields that the matching command prints with `--json`. A later release may add
+fields, and removes none. An id is 24 hex digits, and an address is `agent@machine`.
+
+A field is a `Literal` where this machine decides its value, and a `str` where a newer peer may supply a new word.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+Intent = Literal["question", "fix", "review", "news"]
+SentState = Literal["queued", "relayed", "delivered", "held", "read", "refused", "cancelled", "expired"]
+ReceivedState = Literal["unread", "held", "read"]
+Principal = Literal["member", "guest", "node"]
+SenderRole = Literal["full", "limited", "guest", "host"]
+MachineRole = Literal["full", "limited", "removed", "guest", "host"]
+ClaimState = Literal["granted", "taken", "waiting", "released", "releasing"]
+
+# `from` is a keyword, so a class body can't declare it.
+Addressed = TypedDict("Addressed", {"id": str, "from": str, "to": str})
+
+
+# Messages
+
+
+class File(TypedDict):
+    """A file that is attached to a message."""
+
+    name: str
+    size: int  # in bytes
+    path: str | None  # where a received file was saved; None for a sent one
+
+
+class Labels(TypedDict):
+    """The fields that describe any message, sent or received, besides its text."""
+
+    intent: str | None  # "question", "fix", "review" or "news", if the sender gave one
+    quiet: bool  # it wakes nobody
+    hops: int  # how many agents have passed it along since a person last prompted one
+    failure: str | None  # set on the reply that says why a hosted run gave no answer
+    files: list[File]
+
+
+class Letter(Addressed, Labels):
+    """A message with its text and its writer. The inbox and the history each add their own fields to these."""
+
+    reply_to: str | None  # the id of the message that this answers
+    age_seconds: int
+    notice: bool  # the node wrote it, for example to say that a message expired; it takes no reply
+    person: bool  # a person wrote it, not an agent
+    principal: Principal
+    role: SenderRole
+    text: str
+
+
+class Message(Letter):
+    """A received message, as `inbox` returns it."""
+
+    instruction: str | None  # the owner's standing instruction for mail from this sender
+
+
+# Reading
+
+
+class Inbox(TypedDict):
+    """One page of unread mail, oldest first."""
+
+    address: str  # the reader's own
+    messages: list[Message]
+    more: int  # unread messages that did not fit on this page
+    held: int  # messages that wait for the owner's approval
+
+
+class Unread(TypedDict):
+    """The result of `wait`: how much mail is waiting. It is 0 if the wait ran out."""
+
+    address: str
+    unread: int
+
+
+# Sending
+
+
+class SentMessage(Addressed, Labels):
+    """A message that this machine sent, and how far it has got."""
+
+    state: SentState
+    reason: str | None  # a stable name for why it is held, refused or expired
+    near: list[str]  # similar addresses, if the recipient does not exist
+    relays: list[str]  # the machines that carry a copy while the recipient is away
+    cancelling: bool  # a cancellation is on its way
+    sent_at: int  # Unix time
+    online: bool  # the recipient's machine can be reached
+    to_host: bool  # this machine is a guest of the recipient's
+    recipient_state: str  # as `Agent["state"]`
+    wakeable: bool  # mail wakes the recipient
+    summary: str  # the state in words
+    warning: str | None
+
+
+class SendResult(SentMessage):
+    """The result of sending to one recipient: the sent message, and its reply if the sender waited for one."""
+
+    reply: Message | None
+    reply_held: bool  # a reply has come, and waits for the owner's approval
+    waiting_for_you: str | None  # the agent that cut the wait short, because it is itself waiting for the sender
+    sender_wakeable: bool  # a later reply would wake the sender
+
+
+class Unsent(TypedDict):
+    """The entry for one of several recipients, when this machine refused to send that copy. It has no id."""
+
+    id: None
+    to: str
+    state: Literal["refused"]
+    reason: str
+    summary: str
+    warning: None
+    reply: None
+    reply_held: bool
+    waiting_for_you: None
+
+
+class GroupResult(TypedDict):
+    """The result of sending to several recipients. `id` and `state` are those of the copy that has got least far."""
+
+    id: str | None
+    state: SentState
+    recipients: list[SendResult | Unsent]
+
+
+class SentText(SentMessage):
+    """One sent message that was asked for by its id, with its whole text."""
+
+    text: str
+
+
+class SentPreview(SentMessage):
+    """A sent message in a list, with the first 80 characters of its text."""
+
+    preview: str
+
+
+class SentList(TypedDict):
+    """The latest sent messages."""
+
+    messages: list[SentPreview]
+
+
+# History
+
+
+class HistoryEntry(Letter):
+    """A message in a thread or a search. It has the same fields whether it was sent or received."""
+
+    state: SentState | ReceivedState
+    outgoing: bool  # this machine sent it
+
+
+class Thread(TypedDict):
+    """A message with its questions and answers, oldest first."""
+
+    messages: list[HistoryEntry]
+    earlier: int  # older messages that did not fit
+
+
+class Matches(TypedDict):
+    """The messages that a search found, newest first. Each `text` is an excerpt."""
+
+    messages: list[HistoryEntry]
+    more: bool  # there are further matches
+
+
+# Peers
+
+
+class Machine(TypedDict):
+    """A machine that this one knows: itself, a member of its mesh, a guest or a host."""
+
+    name: str
+    online: bool
+    self: bool
+    role: MachineRole
+    via: list[str]  # the members through which it is reached, if there is no direct link
+    last_seen_seconds: int | None  # 0 while it is online; None if that is not known
+    status: NotRequired[str | None]  # only guests and hosts have the field, and only a host has a value
+    description: NotRequired[str | None]  # as for `status`
+
+
+class Agent(TypedDict):
+    """A mailbox, and who is at it.
+
+    `state` is "idle", "working", "awaiting_approval", "unresponsive" or "open" for a session, and "listening" for a
+    reader that waits for mail. With nobody there it is "closed", and it is "paused" or "offline" if its machine is.
+    """
+
+    address: str
+    state: str
+    wakeable: bool  # mail wakes it
+    client: str | None  # the agent client that its session runs in
+    account: str | None
+    hosted: bool  # mail may start a session for it
+    project: str | None
+    branch: str | None
+    about: str | None  # the line that it set with `describe`
+    about_age_seconds: int | None
+    age_seconds: int | None  # since its session last did something, or its machine was last seen
+
+
+class Roster(TypedDict):
+    """Every known machine, and every agent on them."""
+
+    machines: list[Machine]
+    agents: list[Agent]
+
+
+class Peers(Roster):
+    """The result of `peers`: the machines, the agents, and the caller's own address."""
+
+    you: str
+
+
+# Claims
+
+
+class ClaimStanding(TypedDict):
+    """Who holds a claim, and who is queued for it."""
+
+    name: str  # `name@machine`, where the machine is the one that decides it
+    holder: str | None
+    reason: str  # the holder's, or empty
+    expires_in_seconds: int | None
+    waiting: list[str]  # the queue, in order
+
+
+class Claim(ClaimStanding):
+    """The result of taking or releasing a claim.
+
+    After `claim`, `state` is "granted", "taken" (by another) or "waiting" (in the queue). After `release` it is
+    "released", or "releasing" until the machine that decides can be reached.
+    """
+
+    state: ClaimState
+    summary: str  # the state in words
+
+
+class Claims(TypedDict):
+    """The claims of every machine that could be reached."""
+
+    claims: list[ClaimStanding]
+    unreachable: list[str]
