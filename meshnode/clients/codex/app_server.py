@@ -37,7 +37,7 @@ class AppServer:
         self._awaited[number] = answered = anyio.Event()
         try:
             with anyio.move_on_after(limits.DAEMON_CALL):
-                await self._socket.send(json.dumps({"id": number, "method": method, "params": params}).encode())
+                await self._socket.send(json.dumps({"id": number, "method": method, "params": params}))
                 await answered.wait()
         finally:
             del self._awaited[number]
@@ -58,7 +58,7 @@ class AppServer:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._read)
                 self.config_dir = (await self.call("initialize", **INTRODUCTION))["codexHome"]
-                await self._socket.send(b'{"method": "initialized"}')
+                await self._socket.send('{"method": "initialized"}')
                 yield self
                 tasks.cancel_scope.cancel()
 

@@ -1,87 +1,61 @@
-"""As much of a WebSocket client (RFC 6455) as Codex's daemon needs: text messages, on a local stream.
-
-None of our libraries speaks it, and every install would carry one more for the sake of one client's experimental API.
-"""
-
-import base64
-import os
-from itertools import cycle
+"""The WebSocket on which Codex's daemon speaks: text messages, over a local stream."""
 
 import anyio
 from anyio.abc import ByteStream
-from anyio.streams.buffered import BufferedByteReceiveStream
+from wsproto import ConnectionType, WSConnection, events
+from wsproto.utilities import ProtocolError
 
 from meshnode.core import limits
 from meshnode.thin.errors import Refused
 
-_TEXT, _CLOSE, _PING, _PONG = 1, 8, 9, 10
-_FINAL = _MASKED = 0x80
-_LENGTH_BYTES = {126: 2, 127: 8}  # by the length that stands for them
-_HEAD_BYTES = 16_384
-_ENDED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+_ENDED = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError, ProtocolError)
 
 
 class WebSocket:
+    """The client's end of a WebSocket. Every failure is a `Refused` with the reason `hub_failed`."""
+
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
-        self._received = BufferedByteReceiveStream(stream)
+        self._protocol = WSConnection(ConnectionType.CLIENT)
         self._sending = anyio.Lock()
 
     async def open(self) -> None:
-        fields = {
-            "Host": "localhost",
-            "Connection": "Upgrade",
-            "Upgrade": "websocket",
-            "Sec-WebSocket-Version": "13",
-            "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
-        }
-        lines = ["GET / HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items()), "", ""]
-        await self._write("\r\n".join(lines).encode())
-        try:
-            head = await self._received.receive_until(b"\r\n\r\n", _HEAD_BYTES)
-        except (anyio.DelimiterNotFound, *_ENDED) as error:
-            raise _hung_up() from error
-        if not head.startswith(b"HTTP/1.1 101"):
-            raise Refused("hub_failed", f"Codex's daemon answered {head[:80]!r}.")
+        """Ask the server to upgrade the stream, and wait for it to agree."""
+        await self._send(events.Request(host="localhost", target="/"))
+        if isinstance(answer := await self._next_event(), events.RejectConnection):
+            raise Refused("hub_failed", f"Codex's daemon answered with HTTP status {answer.status_code}.")
 
-    async def send(self, message: bytes) -> None:
-        await self._send_frame(_TEXT, message)
+    async def send(self, message: str) -> None:
+        await self._send(events.TextMessage(message))
 
     async def receive(self) -> bytes:
+        """Return the next whole message, and answer pings meanwhile. A message over the size limit is refused."""
         message = bytearray()
         while True:
-            final, kind, payload = await self._receive_frame(limits.DAEMON_MESSAGE_BYTES - len(message))
-            if kind == _CLOSE:
+            event = await self._next_event()
+            if isinstance(event, events.CloseConnection):  # wsproto also reports a malformed frame this way
                 raise _hung_up()
-            if kind == _PING:
-                await self._send_frame(_PONG, payload)
-            elif kind != _PONG:
-                message += payload
-                if final:
+            if isinstance(event, events.Ping):
+                await self._send(event.response())
+            elif isinstance(event, events.Message):
+                message += event.data.encode() if isinstance(event.data, str) else event.data
+                if len(message) > limits.DAEMON_MESSAGE_BYTES:
+                    raise Refused("hub_failed", "Codex's daemon sent a message that is too long.")
+                if event.message_finished:
                     return bytes(message)
 
-    async def _receive_frame(self, room: int) -> tuple[bool, int, bytes]:
+    async def _next_event(self) -> events.Event:
         try:
-            first, length = await self._received.receive_exactly(2)
-            if length in _LENGTH_BYTES:
-                length = int.from_bytes(await self._received.receive_exactly(_LENGTH_BYTES[length]))
-            if length > room:
-                raise Refused("hub_failed", "Codex's daemon sent a message that is too long.")
-            return bool(first & _FINAL), first & 0x0F, await self._received.receive_exactly(length)
+            while (event := next(self._protocol.events(), None)) is None:
+                self._protocol.receive_data(await self._stream.receive())
         except _ENDED as error:
             raise _hung_up() from error
+        return event
 
-    async def _send_frame(self, kind: int, payload: bytes) -> None:
-        size, mask = len(payload), os.urandom(4)
-        length = size if size < 126 else 126 if size < 2**16 else 127
-        in_full = size.to_bytes(_LENGTH_BYTES[length]) if length in _LENGTH_BYTES else b""
-        masked = bytes(byte ^ key for byte, key in zip(payload, cycle(mask)))
-        await self._write(bytes([_FINAL | kind, _MASKED | length]) + in_full + mask + masked)
-
-    async def _write(self, data: bytes) -> None:
+    async def _send(self, event: events.Event) -> None:
         try:
             async with self._sending:
-                await self._stream.send(data)
+                await self._stream.send(self._protocol.send(event))
         except _ENDED as error:
             raise _hung_up() from error
 
