@@ -2,21 +2,20 @@
 
 import json
 import time
-from pathlib import Path
 
 import click
 import pytest
 
 from meshnode.cli.commands import table
-from tests.bench import backlog, files, footprint, history, messages, report, rival, statusline, waking
+from tests.bench import backlog, files, footprint, history, messages, report, rival, statusline, tokens, waking
 from tests.bench.figures import Figure
-from tests.bench.lab import CHECKOUT, Floor, Lab
+from tests.bench.lab import CHECKOUT, Lab
 
-USUAL_FLOOR = CHECKOUT.parent / "shared" / "bench" / "floor.py"
 MEASURES = {
     each.__name__: each
     for each in (
         *(messages.latency, messages.steps, messages.throughput, rival.rival),
+        *(tokens.tokens, footprint.memory),
         *(backlog.backlog, files.files, waking.wake, footprint.idle, history.history, statusline.statusline),
     )
 }
@@ -28,17 +27,19 @@ def _names(context, parameter, typed):
 
 @click.command()
 @click.option("--only", default=",".join(MEASURES), callback=_names, metavar="NAME,...", show_default=True)
-@click.option("--floor", type=Path, default=USUAL_FLOOR, envvar="BENCH_FLOOR", help="The baseline, floor.py.")
 @click.option("--rounds", type=click.IntRange(1), default=3, help="How often the contestants take turns.")
 @click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Multiplies every count.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--write-docs", is_flag=True, help="Put the figures and the chart in docs/speed.md.")
-def main(only, floor, rounds, scale, as_json, write_docs):
-    """Measure speed and memory on this machine."""
+def main(only, rounds, scale, as_json, write_docs):
+    """Measure speed and memory on this machine.
+
+    These take seconds each: tokens, memory, latency, throughput, files and statusline.
+    """
     found = {}
     for name in only:
         start = time.monotonic()
-        with Lab(Floor(floor), rounds, scale) as lab:
+        with Lab(rounds, scale) as lab:
             try:
                 found[name] = list(MEASURES[name](lab))
             except pytest.skip.Exception as lack:

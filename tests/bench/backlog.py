@@ -23,7 +23,7 @@ def backlog(lab):
     saved = {machine: shutil.copy(machine.home.database, machine.folder) for machine in (relay, recipient)}
     floors, rates = [], []
     for _ in lab.rounds:
-        floors.append(lab.floor.run()["messages_per_s"])
+        floors.append(lab.floor()["messages_per_s"])
         for machine, database in saved.items():
             _restore(machine, database)
         rates.append(len(texts) / _seconds_to_take(relay, recipient, len(texts)))

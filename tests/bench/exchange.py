@@ -5,10 +5,9 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.bench.floor import IN_FLIGHT, TEXT_BYTES
 from tests.support.pipes import PipeClient, mail_in
 
-TEXT_BYTES = 1024
-IN_FLIGHT = 64
 WARM_UP = 20  # messages
 
 
@@ -33,7 +32,7 @@ class Exchange:
         self.milliseconds(WARM_UP)
 
     def milliseconds(self, count):
-        """Of each message, sent when the one before has arrived."""
+        """Return how long each message takes, when each is sent after the one before has arrived."""
         return [(end - start) * 1e3 for start, end in self.spans(count)]
 
     def spans(self, count):

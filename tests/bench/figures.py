@@ -22,24 +22,22 @@ class Goal:
 class Figure:
     what: str
     goal: Goal | None = None
-    value: float | None = None  # in the goal's unit; None if something that it takes is lacking
+    value: float | None = None  # in the goal's unit; None for a figure that is only its detail
     detail: str = ""
 
     @property
     def verdict(self):
         if self.goal is None:
             return "" if self.detail else "skipped"
-        return "skipped" if self.value is None else self.goal.verdict(self.value)
+        return self.goal.verdict(self.value)
 
     def as_json(self):
         return {**asdict(self), "verdict": self.verdict}
 
 
 def against(what, goal, ours, theirs, unit, *, scale=1):
-    """Of two contestants that took turns, with one number a round each: the median of the rounds' ratios."""
+    """Compare two contestants that took turns, by the median of the rounds' own ratios."""
     own = f"{short(statistics.median(ours))}{unit}"
-    if None in theirs:
-        return Figure(what, goal, None, f"{own}; needs the floor (--floor)")
     ratios = [scale * one / other for one, other in zip(ours, theirs, strict=True)]
     spread = f"rounds {short(min(ratios))} to {short(max(ratios))}"
     return Figure(what, goal, statistics.median(ratios), f"{own} to {short(statistics.median(theirs))}; {spread}")

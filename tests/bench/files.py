@@ -14,7 +14,7 @@ from meshnode.thin.control import Connection
 from tests.bench.figures import Figure, Goal, against
 from tests.support.waiting import PATIENCE
 
-TIMES_A_COPY = Goal(5, None, " times")
+TIMES_A_COPY = Goal(5, 3, " times")
 SHARE_OF_FILE = Goal(100, 25, "%")
 COPIES_A_ROUND = 3
 

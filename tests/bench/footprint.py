@@ -5,7 +5,7 @@ import time
 import psutil
 
 from meshnode.core import limits
-from tests.bench.figures import Figure, Goal
+from tests.bench.figures import Figure, Goal, short
 from tests.support.hosts import Site
 from tests.support.machines import form_mesh
 from tests.support.pipes import PipeClient
@@ -24,6 +24,16 @@ def megabytes(process):
 def peak_megabytes(process):
     with open(f"/proc/{process.pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
+
+
+def memory(lab):
+    """Measure a node with a session and one without, in seconds. The targets are for `idle`, which takes minutes."""
+    desk, laptop = lab.mesh("desk", "laptop")
+    PipeClient(desk, "api").initialize().call("send", to="human@laptop", text="hello")
+    plain, with_session = (short(megabytes(psutil.Process(each.node_pid()))) for each in (laptop, desk))
+    yield Figure(
+        "Memory: a new node with one peer and no discovery", detail=f"{plain} MB; {with_session} with a session"
+    )
 
 
 def idle(lab):

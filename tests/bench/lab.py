@@ -12,27 +12,19 @@ from tests.support.machines import Machine, form_mesh
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 
-class Floor:
-    """The least that a durable, sealed, signed message can cost here."""
-
-    def __init__(self, path):
-        self._path = path
-
-    def run(self):
-        if not self._path.is_file():
-            return dict.fromkeys(("p50_ms", "p99_ms", "messages_per_s"))
-        return json.loads(subprocess.run([sys.executable, self._path], check=True, stdout=subprocess.PIPE).stdout)
-
-
 class Lab(ExitStack):
-    """One measure's. All that it has made ends with it."""
+    """The surroundings of one measure. Whatever is made through it ends with it."""
 
-    def __init__(self, floor, rounds, scale):
+    def __init__(self, rounds, scale):
         super().__init__()
-        self.floor = floor
         self.rounds = range(rounds)
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.scale = scale
+
+    def floor(self):
+        """Run the floor once, in a fresh interpreter, and return its figures."""
+        command = [sys.executable, "-m", "tests.bench.floor", str(self.scale)]
+        return json.loads(subprocess.check_output(command, cwd=CHECKOUT))
 
     def count(self, full):
         return max(2, round(full * self.scale))

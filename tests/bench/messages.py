@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 import psutil
 
-from tests.bench.exchange import IN_FLIGHT, Exchange
+from tests.bench.exchange import Exchange
 from tests.bench.figures import Figure, Goal, against, short
+from tests.bench.floor import IN_FLIGHT
 from tests.bench.footprint import LOADED, THIN, megabytes, peak_megabytes
 from tests.bench.lab import CHECKOUT
 from tests.bench.stopwatch import LAST_STEP, STOPS
@@ -19,7 +20,7 @@ from tests.support.waiting import eventually
 
 MEDIAN = Goal(4, 2.5, " times")
 TAIL = Goal(5, None, " times")
-SHARE_OF_FLOOR = Goal(10, 15, "%", is_least=True)
+SHARE_OF_FLOOR = Goal(15, 25, "%", is_least=True)
 
 
 def latency(lab):
@@ -27,7 +28,7 @@ def latency(lab):
     exchange, floors, times = Exchange(*machines), [], []
     with cpu_of(machines, count * len(lab.rounds)) as cpu:
         for _ in lab.rounds:
-            floors.append(lab.floor.run())
+            floors.append(lab.floor())
             times.append(exchange.milliseconds(count))
     medians, least = [statistics.median(each) for each in times], [each["p50_ms"] for each in floors]
     yield against("MCP `send` to `inbox`, median, against the floor", MEDIAN, medians, least, " ms")
@@ -71,7 +72,7 @@ def throughput(lab):
     exchange, floors, rates = Exchange(*machines), [], []
     with cpu_of(machines, count * len(lab.rounds)) as cpu:
         for _ in lab.rounds:
-            floors.append(lab.floor.run()["messages_per_s"])
+            floors.append(lab.floor()["messages_per_s"])
             rates.append(exchange.messages_a_second(count))
     what = f"Messages a second, {IN_FLIGHT} in flight, against the floor"
     yield against(what, SHARE_OF_FLOOR, rates, floors, " a second", scale=100)

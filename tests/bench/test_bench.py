@@ -17,15 +17,13 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     "measure",
     [
-        *("latency", "steps", "throughput", "backlog", "history", "statusline"),
+        *("latency", "steps", "throughput", "backlog", "history", "statusline", "files", "tokens", "memory"),
         pytest.param("idle", marks=pytest.mark.hosts),
         pytest.param("wake", marks=pytest.mark.clients),
     ],
 )
-def test_a_small_run_gives_its_figures(measure, tmp_path):
-    floor = tmp_path / "floor.py"
-    floor.write_text("""print('{"p50_ms": 1, "p99_ms": 2, "messages_per_s": 5000}')""")
-    options = ["--only", measure, "--rounds", "1", "--scale", "0.01", "--floor", floor, "--json"]
+def test_a_small_run_gives_its_figures(measure):
+    options = ["--only", measure, "--rounds", "1", "--scale", "0.01", "--json"]
     printed = subprocess.check_output([sys.executable, "-m", "tests.bench", *options], cwd=CHECKOUT)
     figures = json.loads(printed)[measure]
     if lacking := [figure["what"] for figure in figures if figure["verdict"] == "skipped"]:

@@ -17,7 +17,7 @@ from tests.clients.model import Model
 from tests.clients.sandbox import Sandbox
 from tests.support.waiting import PATIENCE, eventually
 
-LATER = Goal(50, None, " ms")
+LATER = Goal(25, 10, " ms")
 _BARE_WAITER = "import sys; open(sys.argv[1]).read(); print('Wake up.', file=sys.stderr); sys.exit(2)"
 
 
