@@ -1,1 +1,1 @@
-"""From a bare machine to `meshnode join`. Imports nothing from `meshnode`."""
+"""Takes a bare machine from a pasted line to `meshnode join`. This package imports nothing from `meshnode`."""

@@ -1,4 +1,4 @@
-"""An invite as one word: where the inviter is, how to recognise it, and the secret to show it.
+"""Encodes an invite as one word, which says where the inviter is, how to recognise it, and the secret to show it.
 
     mesh1 + base32(length:2, pin:32, secret:16, endpoints, checksum:4)
 
@@ -13,7 +13,7 @@ import unicodedata
 from dataclasses import dataclass
 
 PREFIX = "mesh1"
-SHARE_PREFIX = "share1"  # of a link that holds the same, but lets in a guest
+SHARE_PREFIX = "share1"  # a share's link has the same content, but lets in a guest
 SECRET_BYTES = 16
 _PIN_BYTES = 32
 _CHECKSUM_BYTES = 4
@@ -21,12 +21,14 @@ _LONGEST_PASTE = 20_000
 
 
 class BadCode(ValueError):
-    pass
+    """The text holds no intact invite code. The message tells the user what to do."""
 
 
 @dataclass(frozen=True)
 class Code:
-    pin: bytes  # of the inviter's TLS key
+    """The content of an invite code. `str` gives the word to paste."""
+
+    pin: bytes  # the hash of the inviter's TLS key
     secret: bytes
     endpoints: tuple[tuple[str, int], ...]
 
@@ -37,12 +39,12 @@ class Code:
 
 
 def pin_of(tls_key: bytes) -> bytes:
-    """The SHA-256 of a DER public key, which is also what curl pins."""
+    """Return the SHA-256 of a DER public key, which is also the form in which curl pins a key."""
     return hashlib.sha256(tls_key).digest()
 
 
 def parse(pasted: str) -> Code:
-    """Finds the code in whatever a chat program has made of it: wrapped, quoted, or among other words."""
+    """Find the code in pasted text, even if a chat program has wrapped it, quoted it or put words around it."""
     letters = re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKC", pasted[:_LONGEST_PASTE]).lower())
     candidates = letters.split(PREFIX)[1:]  # base32 has no "1", so the prefix can't occur inside a code
     if not candidates and SHARE_PREFIX in letters:

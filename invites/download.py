@@ -1,4 +1,4 @@
-"""Answers curl's one request on a connection. Whoever shows no invite learns nothing."""
+"""Serves the install script and the wheel to curl on a new machine. A request without a known invite gets a 404."""
 
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -9,16 +9,18 @@ from invites import codes, line
 from invites.exchange import Exchange
 from invites.release import Release
 
-# Why an invite is no longer open, "" if it is open, and None if there is no such invite.
+# Returns why an invite is no longer open, "" if it is open, or None if there is no such invite.
 Refusal = Callable[[codes.Code], Awaitable[str | None]]
 
 
 async def answer(stream: ByteStream, release: Release, refusal_of: Refusal) -> None:
+    """Read one HTTP request from the stream, and respond to it."""
     if exchange := await Exchange.begin(stream):
         await respond(exchange, release, refusal_of)
 
 
 async def respond(exchange: Exchange, release: Release | None, refusal_of: Refusal) -> None:
+    """Respond to a request for an invite's script or wheel."""
     body = await _find(exchange.target, release, refusal_of) if release and exchange.method == "GET" else None
     await exchange.respond(HTTPStatus.NOT_FOUND if body is None else HTTPStatus.OK, body or b"")
 
@@ -32,6 +34,6 @@ async def _find(target: str, release: Release, refusal_of: Refusal) -> bytes | N
     if refusal is None:
         return None
     if target == f"/{code}":
-        # Also for a closed invite: the script says why, unless this is the machine that it let in.
+        # A closed invite gets the script too: it says why, or lets the machine that used the invite run it again.
         return line.script(code, release, refusal).encode()
     return release.wheel if target == f"/{code}/wheel" and not refusal else None

@@ -1,4 +1,4 @@
-"""One HTTP request on a connection, and its response."""
+"""Reads one HTTP request from a connection, and writes its response."""
 
 from collections.abc import AsyncIterable
 from http import HTTPStatus
@@ -10,18 +10,20 @@ _REQUEST_BYTES = 8192
 
 
 class Exchange:
+    """One HTTP request whose head has been read, and the means to respond to it."""
+
     def __init__(self, stream: ByteStream, http: h11.Connection, request: h11.Request) -> None:
         self.method = request.method.decode()
         self.target = request.target.decode()
         headers = dict(request.headers)
-        # Of the request's body. None if it comes in chunks, whose framing could go on for ever.
+        # The length of the request's body. It is None for a chunked body, which could go on for ever.
         self.length = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         self._stream = stream
         self._http = http
 
     @classmethod
     async def begin(cls, stream: ByteStream) -> "Exchange | None":
-        """None if what comes is not HTTP."""
+        """Read the head of a request. Return None if what arrives is not HTTP."""
         http = h11.Connection(h11.SERVER, max_incomplete_event_size=_REQUEST_BYTES)
         try:
             while (request := http.next_event()) is h11.NEED_DATA:
@@ -31,7 +33,7 @@ class Exchange:
         return cls(stream, http, request) if isinstance(request, h11.Request) else None
 
     async def body(self) -> bytes:
-        """For a caller that has found `length` acceptable."""
+        """Read the whole body. The caller must first check that `length` is acceptable."""
         if self._http.they_are_waiting_for_100_continue:
             await self._stream.send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
         body = bytearray()

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The steps that put meshnode on a machine, for `scripts/install`, an invite's script and `meshnode upgrade`.
+# These functions install meshnode. `scripts/install`, an invite's script and `meshnode upgrade` share them.
 #
 #   ~/.local/lib/meshnode/releases/ID   one virtual environment for each release
 #   ~/.local/lib/meshnode/current       a link to one of them. Clients and the service know only this path
@@ -29,7 +29,7 @@ make_scratch() {
     trap 'exit 130' INT TERM HUP
 }
 
-# The Python in use comes first, since its version is part of the paths that running sessions hold.
+# Sets $python. The Python already in use is preferred, since running sessions hold paths that contain its version.
 # Search needs SQLite 3.27, which the Python 3.11 of RHEL 8 lacks.
 find_python() {
     is_too_old='sys.version_info < (3, 11) or sqlite3.sqlite_version_info < (3, 27)'
@@ -39,7 +39,7 @@ find_python() {
     return 1
 }
 
-# Sets $uv. One that is fetched stays only until the script ends.
+# Sets $uv. If uv has to be downloaded, it is deleted when the script ends.
 find_uv() {
     uv=$(PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin" command -v uv) && return
     say "Fetching uv"
@@ -60,12 +60,12 @@ make_environment() {
     fi || fail "Could not get a Python 3.11 or later. Install one, or uv, then run this again."
 }
 
-# pip_works COMMAND... A pip that is older than the Python may still print its version, but it can't list.
+# pip_works COMMAND... Tries `pip list`: a pip that is older than the Python may still print its version, but it can't list.
 pip_works() {
     "$@" list --disable-pip-version-check > /dev/null 2>&1
 }
 
-# Sets $pip to a copy that $target can run where it lies. apt's comes first, since it keeps to the owner's mirror.
+# Sets $pip to a copy that $target can run without installing it. apt is tried first: it uses the owner's mirror.
 fetch_pip() {
     if [ -z "${MESHNODE_PIP_URL:-}" ] && (unpack_debian_pip) > /dev/null 2>&1; then
         pip=$(echo "$scratch"/apt/usr/share/python-wheels/pip-*.whl)/pip
@@ -75,7 +75,7 @@ fetch_pip() {
     curl -fsSL --output "$pip" "${MESHNODE_PIP_URL:-https://bootstrap.pypa.io/pip/pip.pyz}"
 }
 
-# With package lists of its own, apt needs no root.
+# Downloads and unpacks Debian's pip. apt is given package lists of its own, so that it needs no root.
 unpack_debian_pip() {
     set -- -o Dir::State::Lists="$scratch/apt/lists" -o Dir::Cache="$scratch/apt" -o Debug::NoLocking=1
     mkdir -p "$scratch/apt/lists/partial" && cd "$scratch/apt" &&
@@ -105,7 +105,7 @@ mention_intel_mac() {
         printf '%s' "On an Intel Mac it has to compile cryptography and cbor2, and needs Rust and OpenSSL for that. "
 }
 
-# build_release ID PACKAGE CONSTRAINTS. Sets $release, and leaves the one in use alone.
+# build_release ID PACKAGE CONSTRAINTS. Installs into a new folder, $release, and leaves the current one alone.
 build_release() {
     release=$programs/releases/$1
     [ -e "$release/complete" ] && "$release/bin/python" -I -c '' 2> /dev/null && return

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
-# The end of an invite's script. `line.py` sets the variables; $at is the address that has answered.
+# This is the end of an invite's script. `line.py` sets the variables; $at is the address that has answered.
 
-# A meshnode that is here already may be the newer one, and may hold mail. It stays.
+# A meshnode that is here already may be the newer one, and may hold mail, so it is kept.
 if installed=$(PATH="${launcher%/*}:$PATH" command -v meshnode) && "$installed" --version > /dev/null 2>&1; then
     say "meshnode is installed already"
 else

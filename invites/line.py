@@ -1,4 +1,4 @@
-"""What is pasted on the new machine, and the script that it downloads."""
+"""Writes the shell line that is pasted on a new machine, and the install script that the line downloads."""
 
 import base64
 import shlex
@@ -8,9 +8,10 @@ from invites.release import Release, wheel_name
 
 
 def line(code: Code) -> str:
-    """Reads the same in sh, bash, zsh and fish. Options after it go to `meshnode setup`.
+    """Return the line that installs meshnode and joins. Options after it go to `meshnode setup`.
 
-    The script is held in a variable until curl has all of it, so a download that is cut short runs nothing.
+    It reads the same in sh, bash, zsh and fish. The script is held in a variable until curl has all of it, so a
+    download that is cut short runs nothing.
     """
     attempt = f'script=$({pinned_curl(code)} "https://$at/{code}") && {{ eval "$script"; exit; }}'
     failure = "meshnode: the inviting machine is off or out of reach, or does not know this invite."
@@ -18,6 +19,7 @@ def line(code: Code) -> str:
 
 
 def prompt(code: Code) -> str:
+    """Return the line inside a request that a user can paste to an agent on the new machine."""
     return (
         "Add this machine to my meshnode mesh, so that you can write to my agents on other machines. Run the command "
         "below, which takes about a minute. It installs meshnode in my home folder from my other machine, starts it "
@@ -27,7 +29,7 @@ def prompt(code: Code) -> str:
 
 
 def script(code: Code, release: Release, refusal: str = "") -> str:
-    """`refusal` says why the invite is no longer open."""
+    """Return the install script for an invite. `refusal` says why the invite is no longer open, if it isn't."""
     values = {
         "code": str(code),
         "refusal": refusal,
@@ -47,11 +49,14 @@ def script(code: Code, release: Release, refusal: str = "") -> str:
 
 
 def addresses(code: Code) -> str:
-    """As the words of a shell loop."""
+    """Return the code's endpoints as the words of a shell `for` loop."""
     return " ".join(f'"[{host}]:{port}"' if ":" in host else f"{host}:{port}" for host, port in code.endpoints)
 
 
 def pinned_curl(code: Code, seconds: int = 60, flags: str = "fsSkg") -> str:
-    """With `-k` no authority is asked about the certificate. The pin is checked all the same, before any request."""
+    """Return a curl command that talks only to the machine with the code's TLS key.
+
+    With `-k` no authority is asked about the certificate. The pin is checked all the same, before any request.
+    """
     pin = base64.b64encode(code.pin).decode()
     return f'curl -q{flags} --noproxy "*" --connect-timeout 4 -m {seconds} --pinnedpubkey sha256//{pin}'

@@ -1,11 +1,11 @@
-"""What the reader of a one-off link pastes. It runs curl, and nothing that curl has fetched.
+"""Writes the shell lines that open and answer a one-off link. They run curl, and nothing that curl has fetched.
 
-GET  /once/SECRET          why it can't be opened, or nothing if it can
-POST /once/SECRET          spends it, and gives the content
-GET  /once/SECRET/answer   why it can't be answered, or nothing if it can
-POST /once/SECRET/answer   takes the answer, and gives `TAKEN` or why not
+GET  /once/SECRET          says why the link can't be opened, or nothing if it can
+POST /once/SECRET          spends the link, and returns the content
+GET  /once/SECRET/answer   says why the link can't be answered, or nothing if it can
+POST /once/SECRET/answer   takes the answer, and returns `TAKEN` or why it was refused
 
-Asking first finds the address that works, so the request that spends the link is made only once.
+A line sends the GET first to find the address that works, so the request that spends the link is made only once.
 """
 
 import re
@@ -21,6 +21,8 @@ _TARGET = re.compile(rf"/once/([0-9a-f]{{{2 * SECRET_BYTES}}})(/answer)?")
 
 
 class Target(NamedTuple):
+    """The meaning of a request's path: the link's secret, and whether the request is about its answer."""
+
     secret: bytes
     answers: bool
 
@@ -31,7 +33,10 @@ def parse_target(target: str) -> Target | None:
 
 
 def opening_line(code: Code, seconds: int, *, is_text: bool) -> str:
-    """Prints the content, or saves it under a name that follows the line. `set -C` overwrites no file."""
+    """Return the line that prints the content, or saves it under a file name that is added after the line.
+
+    It never overwrites a file, because of `set -C`.
+    """
     steps = ['[ "$1" ] && { set -C; exec >"$1" || exit; }']
     if not is_text:
         steps.append('[ -t 1 ] && no "This is not for a terminal. Add a file name after the command."')
@@ -44,7 +49,10 @@ def opening_line(code: Code, seconds: int, *, is_text: bool) -> str:
 
 
 def answering_line(code: Code, seconds: int) -> str:
-    """Sends its standard input. With `Expect`, an answer that is too long is refused before it is sent."""
+    """Return the line that sends its standard input as the answer.
+
+    The `Expect` header lets the node refuse an answer that is too long before it is sent.
+    """
     steps = [
         'why=$(c -H "Expect: 100-continue" --data-binary @- "$url")',
         f'[ "$why" = {TAKEN} ] && echo "meshnode: Your answer was delivered." && exit',
@@ -54,6 +62,7 @@ def answering_line(code: Code, seconds: int) -> str:
 
 
 def prompt(opening: str, answering: str, what: str, save_as: str | None, minutes: int, answer_minutes: int) -> str:
+    """Return both lines inside a request that a user can paste to an agent."""
     effect = f"saves it as {save_as} in the current folder" if save_as else "prints it"
     command = f"{opening} {shlex.quote(save_as)}" if save_as else opening
     return (
@@ -66,7 +75,7 @@ def prompt(opening: str, answering: str, what: str, save_as: str | None, minutes
 
 
 def _line(code: Code, path: str, seconds: int, steps: list[str]) -> str:
-    """Reads the same in sh, bash, zsh and fish."""
+    """Wrap the steps in a loop over the link's addresses. The result reads the same in sh, bash, zsh and fish."""
     attempt = [
         f"url=https://$at/once/{code.secret.hex()}{path}",
         'why=$(c -f -m 10 "$url") || continue',

@@ -1,4 +1,4 @@
-"""The code that this process runs, packed for another machine. No checkout or build tool is needed."""
+"""Packs the code that this process runs as a wheel for another machine. No checkout or build tool is needed."""
 
 import base64
 import hashlib
@@ -16,8 +16,10 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: meshnode\nRoot-Is-Purelib: true\nTag: p
 
 
 class Release:
+    """A copy of the running code, from which another machine can install the same release."""
+
     def __init__(self, version: str, packages: Iterable[Path]) -> None:
-        """Reads the files at once, since they may change under a running node."""
+        """Read the files at once, since they may change under a running node."""
         self.version = version
         self._files = {
             path.relative_to(package.parent).as_posix(): path.read_bytes()
@@ -31,7 +33,7 @@ class Release:
 
     @cached_property
     def id(self) -> str:
-        """Tells apart two states of the code that have one version."""
+        """Return a hash of the source, which tells apart two states of the code that have the same version."""
         return hashlib.sha256(_record(self._files).encode()).hexdigest()[:16]
 
     @cached_property
@@ -55,7 +57,10 @@ class Release:
 
     @cached_property
     def constraints(self) -> str:
-        """The libraries' versions here. As constraints, they leave pip to choose which another platform needs."""
+        """Return the versions of the libraries that are installed here, as pip constraints.
+
+        Unlike requirements, constraints leave pip to decide which libraries another platform needs.
+        """
         from importlib.metadata import PackageNotFoundError, distribution
 
         pins: dict[str, str] = {}
@@ -81,6 +86,8 @@ def _requirements() -> list[str]:
 
 
 def _record(files: dict[str, bytes]) -> str:
+    """Return the lines of a wheel's RECORD file for these files."""
+
     def digest(content: bytes) -> str:
         return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
 

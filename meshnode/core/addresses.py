@@ -1,6 +1,6 @@
-"""Names of agents and machines, and `agent@machine` as people type it.
+"""Parses the names and ids that people type: `agent@machine`, and the first digits of a message's id.
 
-Ids as people type them: the first few hexadecimal digits, often with some of the text around them.
+Input is often pasted from a chat, so case, quotes and invisible characters are ignored.
 """
 
 import difflib
@@ -24,12 +24,20 @@ _NETWORK_SUFFIX = re.compile(r"\.(local|([a-z0-9-]+\.)?ts\.net)$")
 
 AgentName = Annotated[str, Field(pattern=_AGENT)]
 MachineName = Annotated[str, Field(pattern=_MACHINE)]
-
-
 Correspondent = tuple[bytes, str]  # an address that has been looked up: a machine's key, and an agent there
 
 
+class _HasId(Protocol):
+    @property
+    def id(self) -> bytes: ...
+
+
+T = TypeVar("T", bound=_HasId)
+
+
 class Address(NamedTuple):
+    """An address as it was typed. `machine` is None if only the agent was named."""
+
     agent: str
     machine: str | None
 
@@ -42,37 +50,54 @@ def parse_address(typed: str) -> Address:
 
 
 def agent_name(typed: str) -> str:
+    """Return the normal form of a typed agent name, or refuse it with `bad_address`."""
     return _checked(tidy(typed), _AGENT, "an agent", "'-', '_' and '.'")
 
 
 def machine_name(typed: str) -> str:
+    """Return the normal form of a typed machine name, without a network's suffix such as `.local`."""
     return _checked(_NETWORK_SUFFIX.sub("", tidy(typed)), _MACHINE, "a machine", "'-' and '_'")
 
 
 def name_for_folder(folder_name: str) -> str:
+    """Make a valid agent name from the name of the folder that a session works in."""
     return _slug(folder_name, keep="_.") or "agent"
 
 
 def name_for_host(hostname: str) -> str:
+    """Make a valid machine name from a host name."""
     return _slug(hostname.partition(".")[0], keep="_") or "machine"
 
 
 def numbered(name: str) -> Iterator[str]:
-    """`api`, `api-2`, `api-3` and so on."""
+    """Yield the names to try when one is taken: `api`, `api-2`, `api-3` and so on."""
     yield name
     for number in itertools.count(2):
         yield f"{name[:_STEM_LENGTH]}-{number}"
 
 
 def near_matches(name: str, known: Iterable[str]) -> list[str]:
+    """Return up to three known names that the given one may be a misspelling of."""
     return difflib.get_close_matches(name, sorted(set(known)), n=3, cutoff=0.5)
 
 
 def tidy(typed: str) -> str:
-    # Chat programs add invisible characters, quotes and the end of a sentence to whatever is copied.
+    """Lower the case of typed text, and strip the quotes, full stop and invisible characters that chat programs add."""
     plain = unicodedata.normalize("NFKC", typed[:1000]).casefold()
     visible = "".join(c for c in plain if unicodedata.category(c) != "Cf")
     return visible.strip(" \t\r\n.`'\"<>\u2018\u2019\u201c\u201d")
+
+
+def digits_in(typed: str) -> str:
+    """Return the hex digits of a typed id, such as `3fa9c2`, `id 3fa9c2,` or "3FA9C2". Return "" if it is no id."""
+    match = re.fullmatch(r"\W*(?:id\W+)?([0-9a-f]{1,24})\W*", tidy(typed))
+    return match[1] if match else ""
+
+
+def meant_by(typed: str, candidates: Iterable[T]) -> list[T]:
+    """Return the candidates whose id starts with the typed digits."""
+    digits = digits_in(typed)
+    return [each for each in candidates if digits and each.id.hex().startswith(digits)]
 
 
 def _checked(name: str, pattern: str, what: str, marks: str) -> str:
@@ -87,22 +112,3 @@ def _checked(name: str, pattern: str, what: str, marks: str) -> str:
 def _slug(text: str, keep: str) -> str:
     unaccented = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode().lower()
     return re.sub(rf"[^a-z0-9{keep}]+", "-", unaccented)[:_STEM_LENGTH].strip("-_.")
-
-
-class _HasId(Protocol):
-    @property
-    def id(self) -> bytes: ...
-
-
-T = TypeVar("T", bound=_HasId)
-
-
-def digits_in(typed: str) -> str:
-    """Of `3fa9c2`, `id 3fa9c2,` or "3FA9C2". Empty if it is no id."""
-    match = re.fullmatch(r"\W*(?:id\W+)?([0-9a-f]{1,24})\W*", tidy(typed))
-    return match[1] if match else ""
-
-
-def meant_by(typed: str, candidates: Iterable[T]) -> list[T]:
-    digits = digits_in(typed)
-    return [each for each in candidates if digits and each.id.hex().startswith(digits)]

@@ -1,8 +1,7 @@
-"""A message's files as they travel: one encrypted stream beside the envelope, which names it by its digests.
+"""Encrypts and checks the files that are attached to a message, and makes received files safe to save and show.
 
-The names under which another machine's files are saved.
-
-Tells an image by its content. A model's API refuses a whole conversation for one that is cut short or too large.
+All files of a message travel as one encrypted stream, apart from the envelope. The envelope lists a digest for each
+segment of that stream, so a relay can check it without being able to read it.
 """
 
 import hashlib
@@ -21,20 +20,25 @@ from meshnode.core import limits
 from meshnode.core.wire import Wire
 from meshnode.thin.errors import Refused
 
-# These are part of the protocol.
-PIECE = 256 * limits.KIB  # of a file, encrypted on its own. Each file ends with a shorter one, which may be empty.
-SEGMENT = 64 * limits.KIB  # of the stream, with a digest of its own, so that no holder ever stores a wrong byte
+# These sizes are part of the protocol.
+PIECE = 256 * limits.KIB  # a file is encrypted in pieces of this size, and ends with a shorter, perhaps empty one
+SEGMENT = 64 * limits.KIB  # the stream has a digest for each segment, so that no machine ever stores a wrong byte
 _TAG = _DIGEST = 16
+
+_STEM_BYTES, _SUFFIX_BYTES = 100, 20  # the most that is kept of a file's name
+
+_JPEG_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}  # the markers that give an image's size
 
 Read = Callable[[int], bytes]
 
 
 def stream_size(file_sizes: Iterable[int]) -> int:
+    """Return the size of the encrypted stream for files of these sizes."""
     return sum(size + _TAG * (size // PIECE + 1) for size in file_sizes)
 
 
 class Attachments(Wire):
-    """What a relay may know of it."""
+    """The size and digests of a message's encrypted stream. This is all that a relay learns about its files."""
 
     size: Annotated[int, Field(gt=0, le=stream_size([limits.FILE_BYTES, *[0] * limits.FILES]))]
     digests: bytes
@@ -46,32 +50,37 @@ class Attachments(Wire):
         return self
 
     def fits(self, offset: int, data: bytes) -> bool:
-        """Whether these are whole segments, and the very ones that belong there."""
+        """Return whether `data` consists of whole segments, and is exactly what the stream has at `offset`."""
         found, start = digests_of(data), offset // SEGMENT * _DIGEST
         ends_well = len(data) % SEGMENT == 0 or offset + len(data) == self.size
         return bool(data) and offset % SEGMENT == 0 and ends_well and self.digests[start : start + len(found)] == found
 
 
 def digests_of(data: bytes) -> bytes:
+    """Return the joined digests of the segments of `data`."""
     view = memoryview(data)
     return b"".join(hashlib.sha256(view[at : at + SEGMENT]).digest()[:_DIGEST] for at in range(0, len(data), SEGMENT))
 
 
 class Cipher:
-    """For one stream, from its start. Its key is used for no other, so a piece's number can be its nonce."""
+    """Encrypts or decrypts one stream, from its start.
+
+    The key is used for no other stream, so a piece's number can serve as its nonce.
+    """
 
     def __init__(self, key: bytes) -> None:
         self._aead = ChaCha20Poly1305(key)  # three times as fast as pynacl's
         self._nonces = (number.to_bytes(12) for number in count())
 
     def seal_file(self, read: Read) -> Iterator[tuple[int, bytes]]:
-        """Each piece's plain size, and the piece."""
+        """Encrypt the next file of the stream. Yield each piece's plain size, and the encrypted piece."""
         size = PIECE
         while size == PIECE:
             size = len(plain := read(PIECE))
             yield size, self._aead.encrypt(next(self._nonces), plain, None)
 
     def open_file(self, read: Read, size: int) -> Iterator[bytes]:
+        """Decrypt the next file of the stream, which has `size` plain bytes, and yield its pieces."""
         for start in range(0, size + 1, PIECE):
             try:
                 yield self._aead.decrypt(next(self._nonces), read(min(PIECE, size - start) + _TAG), None)
@@ -79,11 +88,11 @@ class Cipher:
                 raise Refused("unreadable") from error
 
 
-_STEM_BYTES, _SUFFIX_BYTES = 100, 20
-
-
 def safe_names(names: Iterable[str]) -> list[str]:
-    """None is hidden, leaves its folder or needs quoting in a shell. No two are one, even where case is ignored."""
+    """Return the names under which to save another machine's files.
+
+    No name is hidden, leaves its folder or needs quoting in a shell. All differ, even where case is ignored.
+    """
     taken: dict[str, str] = {}
     for name in names:
         stem, suffix = _safe_parts(name)
@@ -94,6 +103,7 @@ def safe_names(names: Iterable[str]) -> list[str]:
 
 
 def is_plain(name: str) -> bool:
+    """Return whether a file name has only the characters that `safe_names` allows."""
     return re.fullmatch(r"\w[\w.+-]*", name) is not None
 
 
@@ -108,10 +118,12 @@ def _cut(text: str, size: int) -> str:
     return text.encode()[:size].decode(errors="ignore")
 
 
-_JPEG_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
-
-
 def media_type(data: bytes) -> str | None:
+    """Return the media type of an image that a model can be shown, or None for anything else.
+
+    The content decides, not the name. An image that is cut short or too large gives None, because a model's API would
+    refuse the whole conversation for it.
+    """
     try:
         kind, sides = _measure(data)
     except struct.error:
@@ -120,6 +132,7 @@ def media_type(data: bytes) -> str | None:
 
 
 def _measure(data: bytes) -> tuple[str | None, tuple[int, ...]]:
+    """Return an image's format and the lengths of its sides. A WebP image is not measured."""
     if data.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR") and data.endswith(b"IEND\xaeB`\x82"):
         return "png", struct.unpack_from(">II", data, 16)
     if data.startswith((b"GIF87a", b"GIF89a")) and data.endswith(b"\0;"):

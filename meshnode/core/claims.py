@@ -1,4 +1,7 @@
-"""What machines say to each other about claims."""
+"""Defines the requests and answers that machines exchange about claims.
+
+A claim is a named lock with a time limit, such as `deploy@desk`. The machine in its name decides who holds it.
+"""
 
 import re
 from typing import Annotated, Literal
@@ -24,7 +27,10 @@ Reason = Annotated[str, Field(max_length=limits.REASON_CHARACTERS)]
 
 
 def parse_claim(typed: str) -> tuple[str, str | None]:
-    """Its name, and the machine that decides it. Two spellings of one name must not be two claims."""
+    """Split `NAME@MACHINE` into the claim's name and its deciding machine, which may be left out.
+
+    The name is normalised, so that two spellings of one name are one claim.
+    """
     name, at, machine = tidy(typed).partition("@")
     name = "-".join(name.split())
     if not _NAME.fullmatch(name) or (at and not machine):
@@ -36,7 +42,11 @@ def parse_claim(typed: str) -> tuple[str, str | None]:
 
 
 class ClaimRequest(Wire):
-    """`turn` and `lapsed` go from the deciding machine to a claimant's, and the rest the other way."""
+    """A request about a claim. The protocol calls it a `petition`.
+
+    The deciding machine sends `turn` when a waiting agent gets the claim, and `lapsed` when a holder loses it. A
+    claimant's machine sends the other actions.
+    """
 
     action: Literal["take", "queue", "release", "break", "list", "turn", "lapsed"]
     name: ClaimName = "all"
@@ -47,11 +57,15 @@ class ClaimRequest(Wire):
 
 
 class Party(Wire):
+    """An agent that holds a claim or waits for it."""
+
     machine: Key
     agent: AgentName
 
 
 class Standing(Wire):
+    """The state of one claim: who holds it, why, for how many more seconds, and who waits."""
+
     name: ClaimName
     holder: Party | None = None
     reason: Reason = ""
@@ -60,5 +74,7 @@ class Standing(Wire):
 
 
 class Ruling(Wire):
+    """The answer to a `ClaimRequest`, with the state of the claims that it concerns."""
+
     state: Word  # granted, waiting, taken, released, not_held, too_many_claims, or noted
     claims: Annotated[list[Standing], Field(max_length=limits.CLAIMS)] = []

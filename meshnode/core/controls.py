@@ -1,12 +1,12 @@
-"""The owner's say over a session: whether mail reaches it, and which mail waits for a person."""
+"""Defines the owner's controls over a session: whether mail reaches it, and which mail waits for approval."""
 
 import re
 from typing import Literal, NamedTuple
 
 from meshnode.thin.errors import Refused
 
-Mode = Literal["asks", "some", "bypass"]  # a session asks before tools, approves some by itself, or never asks
-Reach = Literal["wake", "prompt", "off"]
+Mode = Literal["asks", "some", "bypass"]  # a session asks before each tool, approves some itself, or never asks
+Reach = Literal["wake", "prompt", "off"]  # mail wakes a session, waits for its next prompt, or stays away
 
 DEFAULT_INSTRUCTION = "Investigate and answer; ask me before any change."
 
@@ -18,6 +18,8 @@ _REACHES: dict[str, Reach] = {
 
 
 class AttachMode(NamedTuple):
+    """How mail reaches a session. With `strict`, all of its mail waits for the owner's approval."""
+
     reach: Reach = "wake"
     strict: bool = False
 
@@ -26,6 +28,7 @@ class AttachMode(NamedTuple):
 
 
 def parse_attach_mode(typed: str) -> AttachMode:
+    """Parse a value of `MESHNODE_ATTACH`, such as `prompt,strict`. An empty one means `wake`."""
     words = re.findall(r"[^\s,;+'\"]+", typed[:200].lower())
     reaches = [_REACHES.get(word) for word in words if word != "strict"] or ["wake"]
     if len(reaches) > 1 or not reaches[0]:
@@ -36,13 +39,14 @@ def parse_attach_mode(typed: str) -> AttachMode:
 
 
 class Holding(NamedTuple):
-    """Why each kind of sender's mail is held, if it is."""
+    """The reason for which mail from each kind of sender is held for the owner, or None if it is let through."""
 
     members: str | None = None
     outsiders: str | None = None  # limited members and guests
 
 
 def holding(mode: str | None, *, strict: bool, trusts_members: bool) -> Holding:
+    """Decide whose mail is held, from a session's permission mode. The less it asks its user, the more is held."""
     if strict:
         return Holding("strict", "strict")
     if mode == "bypass":
@@ -51,6 +55,8 @@ def holding(mode: str | None, *, strict: bool, trusts_members: bool) -> Holding:
 
 
 class Preferences(NamedTuple):
+    """The owner's settings that govern sessions and their mail."""
+
     attach_by_default: bool = True
     trust_members: bool = False
     approve_outgoing: bool = False

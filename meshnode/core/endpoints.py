@@ -1,4 +1,4 @@
-"""Where a node can be reached: `HOST:PORT`, with an IPv6 host in brackets."""
+"""Parses and classifies endpoints. An endpoint is `HOST:PORT`, with an IPv6 host in brackets."""
 
 import ipaddress
 import re
@@ -25,7 +25,7 @@ def split_endpoint(endpoint: str) -> tuple[str, int]:
 
 
 def typed_endpoint(typed: str) -> str:
-    """As people write one, perhaps with no port."""
+    """Return the normal form of an endpoint that a person has typed, with the default port if it has none."""
     text = typed.strip(" \t\r\n`'\"<>").rpartition("://")[2].rstrip("/.").lower()
     if _ip(text.strip("[]")) or ":" not in text:
         text = join_endpoint(text.strip("[]"), limits.PORTS[0])
@@ -59,7 +59,7 @@ def on_tailnet(endpoint: str) -> bool:
 
 
 def all_are_local(endpoints: Sequence[str]) -> bool:
-    """Whether none could be reached from another network."""
+    """Return whether none of the endpoints could be reached from another network."""
 
     def is_local(host: str) -> bool:
         ip = _ip(host)

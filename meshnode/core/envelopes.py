@@ -1,6 +1,7 @@
-"""What a letter says about itself, besides its text.
+"""Defines a message as it travels: a letter, sealed in a signed envelope.
 
-A letter, and the sealed, signed envelope in which it travels.
+Only the recipient can open the `Letter`. Any member can check the `Envelope`, and relay it in a `Parcel`. A new field
+of a message belongs in `Labels`, which is sent and stored whole.
 """
 
 from functools import cached_property
@@ -15,40 +16,50 @@ from meshnode.core.identity import Card, Identity, Signed, Statement, digest, se
 from meshnode.core.wire import FEATURES, Count, Key, Wire, Word, check, decode, encode, unpack
 from meshnode.thin.errors import Refused
 
+ID_BYTES = 12
+MessageId = Annotated[bytes, Field(min_length=ID_BYTES, max_length=ID_BYTES)]
+Stamp = Annotated[bytes, Field(min_length=16, max_length=16)]  # random, and the same when a send is retried
+
 Intent = Literal["question", "fix", "review", "news"]
 
 
 class AttachedFile(Wire):
+    """The name and plain size of one attached file."""
+
     name: Annotated[str, Field(max_length=255)]
     size: Count
 
 
 class Labels(Wire):
+    """What a letter says about itself, apart from its text and addresses."""
+
     intent: Word | None = None
-    quiet: bool = False  # it wakes nobody
+    quiet: bool = False  # the letter wakes no session
     hops: Count = 0  # how many agents have passed it along since a person last prompted one
     waits: Count = 0  # the seconds for which its sender is blocked, waiting for the answer
-    by_agent: bool = False  # it is from `human`, but an agent's shell wrote it
-    by_person: bool = False  # it is from an agent, but that session's user typed it
-    spawns: bool = False  # it asks for a fresh session
-    ends_run: bool = False  # it is a hosted run's last word, and must not start another
-    failure: Word | None = None  # it is the node's word that a run has no answer, and why
+    by_agent: bool = False  # the sender is `human`, but an agent's shell wrote the letter
+    by_person: bool = False  # the sender is an agent, but that session's user typed the letter
+    spawns: bool = False  # the letter asks for a fresh session
+    ends_run: bool = False  # the letter is a hosted run's final answer, and must not start another run
+    failure: Word | None = None  # why a hosted run has no answer, when the node writes in its place
     files: Annotated[list[AttachedFile], Field(max_length=limits.FILES)] = []
 
     def asks(self, *, is_reply: bool, is_awaited: bool) -> bool:
-        """Whether its sender would want to hear that it lies unread."""
+        """Return whether the letter expects an answer, so that its sender should be told if it stays unread."""
         if self.quiet or self.intent == "news":
             return False
         return not is_reply or is_awaited or self.intent is not None
 
     def is_a_persons(self, from_agent: str) -> bool:
+        """Return whether a person, and not an agent, wrote the letter."""
         return self.by_person or (from_agent == HUMAN and not self.by_agent)
 
     def needs(self) -> list[str]:
-        """A release that would skip these must not show the letter."""
+        """Return the features that a release must understand before it may show the letter."""
         return ["files"] * bool(self.files) + ["spawning"] * self.spawns
 
     def stored(self) -> bytes | None:
+        """Return the labels as the store keeps them: CBOR, or None if all have their default."""
         return None if self is PLAIN or self == PLAIN else encode(self)
 
 
@@ -56,22 +67,20 @@ PLAIN = Labels()
 
 
 def labels_for(intent: Intent | None, quiet: bool | None, **others: bool) -> Labels:
-    """News wakes nobody, unless its sender says otherwise."""
+    """Build the labels for a send. News is quiet, unless its sender says otherwise."""
     if intent is None and not quiet and not any(others.values()):
         return PLAIN
     return Labels.model_validate({"intent": intent, "quiet": intent == "news" if quiet is None else quiet, **others})
 
 
 def from_stored(stored: bytes | None) -> Labels:
+    """Decode labels that `Labels.stored` has encoded."""
     return PLAIN if stored is None else decode(Labels, stored)
 
 
-ID_BYTES = 12
-MessageId = Annotated[bytes, Field(min_length=ID_BYTES, max_length=ID_BYTES)]
-Stamp = Annotated[bytes, Field(min_length=16, max_length=16)]
-
-
 class Part(Wire):
+    """One part of a letter's content. This release writes and shows only the kind `text`."""
+
     model_config = ConfigDict(extra="allow")  # a part of an unknown kind is stored whole
 
     kind: Word
@@ -79,18 +88,22 @@ class Part(Wire):
 
 
 class _Needs(Wire):
+    """The field of a letter that is read first, to learn whether this release can read the rest."""
+
     needs: list[Word] = Field(default_factory=list)
 
 
 class Letter(_Needs):
-    id: MessageId  # ties it to its envelope, so that no other machine can send it on as its own
+    """The content of a message, which only its recipient's machine can read."""
+
+    id: MessageId  # must be the envelope's id, so that no other machine can send the letter on as its own
     from_agent: AgentName
     to_agent: AgentName
-    position: Count  # in the sending machine's order
+    position: Count  # orders the letters of the sending machine
     reply_to: MessageId | None = None
     parts: Annotated[list[Part], Field(max_length=64)]
     labels: Labels = PLAIN
-    cargo_key: Key | None = None
+    cargo_key: Key | None = None  # the key of the attachments, which the protocol calls `cargo`
 
     @property
     def text(self) -> str:
@@ -98,7 +111,10 @@ class Letter(_Needs):
 
 
 class Envelope(Statement):
-    """All that a relay sees. A cancellation has its message's stamp and no letter, and replaces it."""
+    """A sealed letter with its sender and recipient. This is all that a relay sees.
+
+    A cancellation is an envelope with its message's stamp and no letter. It replaces that message wherever it is held.
+    """
 
     label: ClassVar[str] = "envelope"
 
@@ -107,7 +123,7 @@ class Envelope(Statement):
     recipient: Key
     sealed: bytes = b""
     cancels: bool = False
-    cargo: Attachments | None = None
+    cargo: Attachments | None = None  # the protocol's name for the attachments
 
     @property
     def attachments_size(self) -> int:
@@ -123,7 +139,10 @@ class Envelope(Statement):
 
 
 class Parcel(Wire):
-    """An envelope with the two times that each holder brings up to date, outside the signature."""
+    """A signed envelope in transit, with its remaining lifetime and its age in seconds.
+
+    Each holder brings the two times up to date, so they are outside the signature.
+    """
 
     envelope: Signed
     remaining: Count
@@ -131,28 +150,35 @@ class Parcel(Wire):
 
 
 def message_id(sender: bytes, stamp: bytes) -> bytes:
-    """The caller picks the random stamp. Mixing in the sender keeps any machine from taking another's id."""
+    """Derive a message's id from its sender and stamp.
+
+    The caller picks the stamp. Hashing in the sender keeps any machine from taking the id of another's message.
+    """
     return digest("message id", sender + stamp, ID_BYTES)
 
 
 def seal_letter(
-    sender: bytes, recipient: Card, stamp: bytes, letter: Letter, cargo: Attachments | None = None
+    sender: bytes, recipient: Card, stamp: bytes, letter: Letter, attachments: Attachments | None = None
 ) -> Envelope:
+    """Encrypt a letter for its recipient, and return its envelope, which is not signed yet."""
     sealed = seal(recipient, encode(letter))
-    return Envelope(stamp=stamp, sender=sender, recipient=recipient.key, sealed=sealed, cargo=cargo)
+    return Envelope(stamp=stamp, sender=sender, recipient=recipient.key, sealed=sealed, cargo=attachments)
 
 
 def cancellation(sender: bytes, recipient: bytes, stamp: bytes) -> Envelope:
+    """Return the envelope that cancels the message with that stamp."""
     return Envelope(stamp=stamp, sender=sender, recipient=recipient, cancels=True)
 
 
 def read_envelope(signed: Signed) -> Envelope:
+    """Check an envelope's size and signature, and decode it."""
     if len(signed.body) > limits.ENVELOPE_BYTES:
         raise Refused("too_large")
     return verify(Envelope, signed)
 
 
 def open_letter(recipient: Identity, envelope: Envelope) -> Letter:
+    """Decrypt and check the letter in an envelope. Its files get names that are safe to save them under."""
     fields = unpack(recipient.unseal(envelope.sealed))
     if not FEATURES.issuperset(check(_Needs, fields).needs):
         raise Refused("needs_upgrade")

@@ -1,4 +1,4 @@
-"""The owner's leave for mail to start a session. Nothing in a grant ever comes from a peer."""
+"""Defines grants: the owner's permission for mail to start a session. Nothing in a grant ever comes from a peer."""
 
 from typing import Annotated, Literal
 
@@ -21,41 +21,50 @@ _INTERACTIVE_PROMPT = (
 
 
 class Sender(Wire):
+    """A sender whose mail may start a session under a grant."""
+
     machine: Key
-    agent: AgentName | None = None  # or any
+    agent: AgentName | None = None  # None stands for every agent of that machine
 
 
 class Grant(Wire):
+    """The terms on which mail to one mailbox starts a session: which client, where, for whom and how often."""
+
     client: Word
     program: bytes
     folder: bytes
     config_dir: bytes | None = None
     access: Literal["read", "write", "full"] = "read"
     instruction: Annotated[str, Field(max_length=limits.INSTRUCTION_CHARACTERS)] = ""
-    senders: list[Sender] = []  # or every full member
+    senders: list[Sender] = []  # an empty list stands for every full member
     environment: dict[str, bytes] = {}
-    fork: AgentName | None = None
-    interactive: bool = False  # for `spawn`
-    trusts_limited: bool = False  # even where a run can read outside its folder
+    fork: AgentName | None = None  # runs start as copies of this agent's conversation
+    interactive: bool = False  # `spawn` opens a window
+    trusts_limited: bool = False  # limited members may start runs, even ones that can read outside their folder
     seconds: Annotated[int, Field(gt=0, le=limits.LONGEST_RUN)] = limits.RUN_SECONDS
     at_once: Annotated[int, Field(gt=0, le=limits.RUNS_AT_ONCE)] = limits.GRANT_RUNS_AT_ONCE
     per_hour: Annotated[int, Field(gt=0)] = limits.GRANT_RUNS_PER_HOUR
 
     @property
     def mode(self) -> str:
-        """Of its runs' permissions, for the table of holds."""
+        """Return the permission mode of the grant's runs, which decides whose mail is held."""
         return {"read": "asks", "write": "some", "full": "bypass"}[self.access]
 
     def names(self, machine: bytes, agent: str, *, is_full: bool) -> bool:
+        """Return whether the grant lets this sender start a session."""
         if not self.senders:
             return is_full
         return any(each.machine == machine and each.agent in (None, agent) for each in self.senders)
 
     def prompt(self, *, interactive: bool) -> str:
+        """Return the first prompt of a session that the grant starts."""
         standing = f"\n\nYour user's standing instruction:\n{self.instruction}" if self.instruction else ""
         return (_INTERACTIVE_PROMPT if interactive else _PROMPT) + standing
 
 
 def child_name(agent: str, request: bytes) -> str:
-    """Both machines can work it out, so `spawn` can print it even while the other is off."""
+    """Return the name of the mailbox that a `spawn` request creates.
+
+    Both machines can work it out, so `spawn` can print it even while the other machine is off.
+    """
     return f"{agent[:48]}-{request.hex()[:6]}"

@@ -1,4 +1,4 @@
-"""A machine's keys, its card, and signed statements."""
+"""Holds a machine's keys, and signs, verifies, seals and hashes with them."""
 
 import hashlib
 from abc import abstractmethod
@@ -15,14 +15,17 @@ from meshnode.thin.errors import Refused
 
 
 class Signed(Wire):
-    """Bytes as their signer wrote them. They are stored and forwarded so, and never encoded again."""
+    """A statement's bytes with their signature. They are stored and forwarded as signed, never encoded again."""
 
     body: bytes
     signature: Annotated[bytes, Field(min_length=64, max_length=64)]
 
 
 class Statement(Wire):
-    """Something that one machine signs. The label keeps a signature from serving another purpose."""
+    """The base of everything that a machine signs.
+
+    The label is signed too, so that a signature on one kind of statement can't be passed off as one on another.
+    """
 
     label: ClassVar[str]
 
@@ -35,6 +38,8 @@ S = TypeVar("S", bound=Statement)
 
 
 class Card(Statement):
+    """A machine's name and public keys, signed by the machine itself."""
+
     label: ClassVar[str] = "card"
 
     name: MachineName
@@ -48,7 +53,7 @@ class Card(Statement):
 
 
 class Identity:
-    """This machine's private keys. The private TLS key stays with the network."""
+    """This machine's private keys for signing and unsealing. The private TLS key stays with the network."""
 
     def __init__(self, signing_seed: bytes, box_secret: bytes, tls_key: bytes) -> None:
         self._signing = SigningKey(signing_seed)
@@ -73,6 +78,7 @@ class Identity:
 
 
 def verify(model: type[S], signed: Signed) -> S:
+    """Decode a statement, and check that the signer whom it names has signed it."""
     statement = decode(model, signed.body)
     try:
         VerifyKey(statement.signer).verify(_labelled(model.label, signed.body), signed.signature)
@@ -82,6 +88,7 @@ def verify(model: type[S], signed: Signed) -> S:
 
 
 def seal(reader: Card, plain: bytes) -> bytes:
+    """Encrypt bytes so that only the machine with that card can read them."""
     try:
         return SealedBox(PublicKey(reader.box_key)).encrypt(plain)
     except CryptoError as error:
@@ -89,6 +96,7 @@ def seal(reader: Card, plain: bytes) -> bytes:
 
 
 def digest(label: str, data: bytes, size: int = 32) -> bytes:
+    """Hash data under a label, which keeps hashes for different purposes apart."""
     return hashlib.blake2b(_labelled(label, data), digest_size=size).digest()
 
 

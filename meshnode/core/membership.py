@@ -1,6 +1,8 @@
-"""The signed records of which a membership is made.
+"""Works out who is a member of a mesh from its signed records.
 
-Who is a member: a function of the set of records alone. docs/protocol.md numbers the rules.
+There are three kinds of record: the genesis founds the mesh, an admission adds a machine, and a removal takes one out.
+Membership depends on the set of records alone, so machines that have the same records agree. The rules are numbered in
+docs/protocol.md.
 """
 
 from collections import defaultdict
@@ -18,7 +20,7 @@ Role = Literal["full", "limited"]
 
 
 class _Heading(Statement):
-    """The part that every release can read of every record."""
+    """The fields that every record has, and that every release can read."""
 
     label: ClassVar[str] = "record"
 
@@ -49,7 +51,7 @@ class _RemoveBody(_Heading):
 
 @dataclass(frozen=True)
 class Record:
-    """A record with a good signature. Of a kind or feature that we don't know, it is only passed on."""
+    """A record whose signature is good. One of an unknown kind or feature grants nothing, and is only passed on."""
 
     id: bytes
     signed: Signed
@@ -59,23 +61,29 @@ class Record:
 
     @property
     def weight(self) -> int:
-        """What it counts for against a limit on records. A usual one counts once."""
+        """Return how much the record counts against a limit on records: 1, plus 1 for each whole KiB."""
         return 1 + len(self.signed.body) // limits.KIB
 
 
 @dataclass(frozen=True)
 class Genesis(Record):
+    """The record that founds a mesh. Its id is the mesh's id."""
+
     card: Card
 
 
 @dataclass(frozen=True)
 class Admission(Record):
+    """A record by which a member admits a machine."""
+
     card: Card
     role: Role
 
 
 @dataclass(frozen=True)
 class Removal(Record):
+    """A record that removes a machine. `kept` lists the admissions by that machine that stay valid."""
+
     target: bytes
     kept: tuple[Record, ...]
 
@@ -85,6 +93,7 @@ def record_id(signed: Signed) -> bytes:
 
 
 def read_record(signed: Signed, *, embedded: bool = False) -> Record:
+    """Verify and decode a record. `embedded` says that it was found inside a removal."""
     heading = verify(_Heading, signed)
     own_id = record_id(signed)
     common = (own_id, signed, heading.mesh or own_id, heading.author)
@@ -92,7 +101,7 @@ def read_record(signed: Signed, *, embedded: bool = False) -> Record:
     if heading.kind == "remove":
         if embedded:
             raise Refused("malformed", "a removal embeds admissions only")
-        # Even one that we don't fully understand removes: to skip it would be to grant.
+        # A removal counts even if we don't understand all of it, since ignoring it would grant access.
         removal = decode(_RemoveBody, signed.body)
         kept = tuple(read_record(admission, embedded=True) for admission in removal.keep)
         if any((record.author, record.mesh) != (removal.target, removal.mesh) for record in kept):
@@ -111,15 +120,18 @@ def read_record(signed: Signed, *, embedded: bool = False) -> Record:
 
 
 def found(founder: Identity, name: str, nonce: bytes) -> Record:
+    """Sign the genesis of a new mesh."""
     body = _GenesisBody(kind="genesis", author=founder.key, card=founder.card(name), nonce=nonce)
     return read_record(founder.sign(body))
 
 
 def admit(author: Identity, mesh: bytes, card: Signed, role: Role) -> Record:
+    """Sign the admission of the machine with that card."""
     return read_record(author.sign(_AdmitBody(kind="admit", author=author.key, mesh=mesh, card=card, role=role)))
 
 
 def remove(author: Identity, mesh: bytes, target: bytes, keep: Iterable[Record]) -> Record:
+    """Sign a removal of `target` that leaves the admissions in `keep` valid."""
     kept = [record.signed for record in keep]
     body = _RemoveBody(kind="remove", author=author.key, mesh=mesh, target=target, keep=kept)
     return read_record(author.sign(body))
@@ -127,13 +139,17 @@ def remove(author: Identity, mesh: bytes, target: bytes, keep: Iterable[Record])
 
 @dataclass(frozen=True)
 class Member:
+    """A current member's card and role."""
+
     card: Card
     role: Role
 
 
 class Membership:
+    """The members of a mesh, as worked out from a set of records. It never changes once it is built."""
+
     def __init__(self, records: Iterable[Record]) -> None:
-        """The first genesis decides the mesh. Records of any other are dropped."""
+        """Apply the rules to the records. The first genesis decides the mesh, and records of any other are dropped."""
         listed = [each for record in records for each in (*getattr(record, "kept", ()), record)]
         genesis = next((record for record in listed if isinstance(record, Genesis)), None)
         if genesis is None:
@@ -156,7 +172,7 @@ class Membership:
                 self.removals[record.target].append(record)
         self.removals = dict(self.removals)
 
-        # Rules 5 and 6.
+        # Rules 5 and 6: a removed machine's admissions count only if its removals keep them.
         self._admitted = self._reach(self._survives)
         self.members = {
             key: _member(admission) for key, admission in self._admitted.items() if key not in self.removals
@@ -169,7 +185,7 @@ class Membership:
         return Membership([*self.records.values(), *records])
 
     def since(self, earlier: bytes | None) -> list[Record] | None:
-        """The records that have come since the set with that digest, or None if that is no recent set of ours."""
+        """Return the records added since our set had the digest `earlier`, or None if it never recently did."""
         ids, oldest_first = sorted(self.records), list(self.records.values())
         for count in range(len(ids), max(0, len(ids) - limits.RECORDS_BEHIND - 1), -1):
             if _digest_of(ids) == earlier:
@@ -178,7 +194,10 @@ class Membership:
         return None
 
     def worth_keeping(self, records: list[Record]) -> list[Record]:
-        """Without a bound on records that change nothing, a limited member could fill every disk."""
+        """Return those of the new records that should be stored.
+
+        Records that change nothing are kept only up to a limit, or a limited member could fill every disk with them.
+        """
         merged = self.with_records(records)
         room = limits.INERT_RECORDS - sum(r.weight for r in self.records.values() if not merged._was_full(r.author))
         leaving = set(self.members)
@@ -197,13 +216,14 @@ class Membership:
         return key in self.members and self.members[key].role == "full"
 
     def was_admitted(self, key: bytes) -> bool:
+        """Return whether the key has ever been a member, even if it is removed now."""
         return key in self._ever_admitted
 
     def admissions_by(self, key: bytes) -> list[Admission]:
         return list(self._admissions_by.get(key, ()))
 
     def chain(self, key: bytes) -> list[Admission]:
-        """The admissions that lead from the founder to `key`."""
+        """Return the admissions that lead from the founder to `key`."""
         reached = self._admitted if key in self._admitted else self._ever_admitted
         chain = []
         while isinstance(link := reached.get(key), Admission):
@@ -212,18 +232,22 @@ class Membership:
         return chain[::-1]
 
     def evidence_against(self, key: bytes) -> list[Record]:
-        """What an ex-member needs to see that it is one, and nothing of who has joined since."""
+        """Return the records that prove a machine's removal to it, and none about later members."""
         targets = [key, *(admission.author for admission in self.chain(key))]
         removals = [removal for target in targets for removal in self.removals.get(target, ())]
         return [record for removal in removals for record in (*self.chain(removal.author), removal)]
 
     def is_disputed(self, removal: Removal) -> bool:
-        """It would count, yet we hold its author to be removed and its target to be a member."""
+        """Return whether a removal by an ex-member would remove a current member, if we merged it."""
         by_ex_member = self._was_full(removal.author) and removal.author not in self.members
         return removal.mesh == self.id and by_ex_member and removal.target in self.members
 
     def credentials(self, key: bytes) -> list[Record]:
-        """What a machine shows on dialling: its chain, and for a listener that refuses it, its latest removals."""
+        """Return the records that a machine shows when it dials.
+
+        These are its chain of admissions and the latest removals that it signed. The removals let a listener that
+        refuses it notice a dispute.
+        """
         shown: list[Record] = [*self.chain(key)]
         room = limits.STRANGER_FRAME_BYTES // 2 - sum(len(record.signed.body) for record in shown)
         for record in reversed(self.records.values()):
@@ -232,7 +256,10 @@ class Membership:
         return shown
 
     def name_of(self, key: bytes) -> str:
-        """A name that finds this machine. Twins, admitted apart under one name, get their key's first digits."""
+        """Return a name by which `find` finds this machine.
+
+        If two members were admitted under one name, each gets the first digits of its key appended.
+        """
         if key not in self._ever_admitted:
             return key[:4].hex()
         name = self._admitted.get(key, self._ever_admitted[key]).card.name
@@ -242,6 +269,7 @@ class Membership:
         return name in self._named
 
     def find(self, name: str) -> bytes:
+        """Return the key of the member with that name. If there is none or several, refuse with suggestions."""
         keys = self._named.get(name) or [k for k, m in self.members.items() if _twin_name(m.card.name, k) == name]
         if len(keys) == 1:
             return keys[0]
@@ -257,11 +285,15 @@ class Membership:
         return key in self._ever_admitted and _member(self._ever_admitted[key]).role == "full"
 
     def _survives(self, admission: Admission) -> bool:
+        """Return whether every removal of the admission's author keeps it."""
         removals = self.removals.get(admission.author, ())
         return all(any(kept.id == admission.id for kept in removal.kept) for removal in removals)
 
     def _reach(self, counts: Callable[[Admission], bool]) -> dict[bytes, Genesis | Admission]:
-        """Each key that the founder reaches through full members, with the record of its best role."""
+        """Follow the admissions that count, from the founder through full members.
+
+        Return each key that is reached, with the record that gives it its best role.
+        """
         reached: dict[bytes, Genesis | Admission] = {self.genesis.author: self.genesis}
         limited: dict[bytes, Genesis | Admission] = {}
         full = [self.genesis.author]

@@ -1,10 +1,6 @@
-"""When a session with unread mail is woken next.
+"""Paces agents: when a session is woken, and the limits that keep agents from prompting each other for ever.
 
-The budget that stops two agents from keeping each other going for ever.
-
-How far mail has been passed along from agent to agent, with no person prompting in between.
-
-So many in any hour.
+All of this state is in memory, and every method that needs the time is given it.
 """
 
 import math
@@ -17,6 +13,11 @@ from meshnode.core.addresses import Correspondent
 
 @dataclass
 class WakeSchedule:
+    """Decides when a session with unread mail is woken next.
+
+    New mail wakes it at once, or shortly after the last wake. A wake that it ignores is repeated after growing pauses.
+    """
+
     _last: float = -math.inf
     _reminders: int = 0
     # The client has the wake in its queue, and has started no turn for it yet.
@@ -24,6 +25,7 @@ class WakeSchedule:
     _gap: float = 0
 
     def due(self, *, new_mail: bool) -> float:
+        """Return the time of the next wake, or infinity if the reminders are used up and no mail is new."""
         if new_mail and not self._outstanding:
             return self._last + self._gap
         if self._reminders < len(limits.REMINDERS):
@@ -42,11 +44,14 @@ class WakeSchedule:
 
 
 class Turns:
-    """Counts the turns that each correspondent, a machine's key and an agent there, has caused at a mailbox."""
+    """Limits how many turns one correspondent can cause at a mailbox in an hour.
+
+    This stops two agents from answering each other for ever. A pair is written (mailbox, machine's key, agent there).
+    """
 
     def __init__(self) -> None:
         self._taken: dict[tuple[str, bytes, str], deque[float]] = {}
-        self._written_to: set[tuple[str, bytes, str]] = set()  # and not answered since
+        self._written_to: set[tuple[str, bytes, str]] = set()  # the pairs whose mailbox has written and had no answer
 
     def wrote(self, mailbox: str, machine: bytes, agent: str) -> None:
         self._written_to.add((mailbox, machine, agent))
@@ -59,7 +64,7 @@ class Turns:
         self._taken.setdefault((mailbox, machine, agent), deque(maxlen=limits.TURNS_PER_HOUR)).append(now)
 
     def spent(self, now: float) -> frozenset[tuple[str, bytes, str]]:
-        """The pairs, as (mailbox, machine, agent), that have no turn left."""
+        """Return the pairs that have no turn left."""
         since = now - limits.HOUR
         self._taken = {pair: times for pair, times in self._taken.items() if times[-1] > since}
         return frozenset(pair for pair, times in self._taken.items() if len(times) == times.maxlen and times[0] > since)
@@ -77,8 +82,10 @@ class Turns:
 
 
 class Chains:
+    """Tracks how often mail has been passed from agent to agent with no person prompting in between."""
+
     def __init__(self) -> None:
-        # By mailbox and hops: when it read such mail, and whose. The last two senders tell all that we need.
+        # For each mailbox and hop count: whose mail it has read, and when. The last two senders are enough.
         self._read: dict[str, dict[int, dict[Correspondent, float]]] = defaultdict(dict)
 
     def read(self, mailbox: str, sender: Correspondent, hops: int, now: float) -> None:
@@ -86,7 +93,10 @@ class Chains:
         self._read[mailbox][hops] = dict([*others[-1:], (sender, now)])
 
     def hops_to(self, mailbox: str, recipient: Correspondent, since: float) -> int:
-        """Writing back to a sender is not passing its mail on."""
+        """Return the hop count for a new letter: one more than that of the mail read after `since`.
+
+        Mail from the recipient doesn't count, because writing back to a sender is not passing its mail on.
+        """
         return max(
             (
                 hops + 1
@@ -104,6 +114,8 @@ class Chains:
 
 
 class Rate:
+    """Allows a fixed number of events in any hour."""
+
     def __init__(self, per_hour: int) -> None:
         self._times = deque[float](maxlen=per_hour)
 
@@ -111,6 +123,7 @@ class Rate:
         return len(self._times) == self._times.maxlen and now - self._times[0] < limits.HOUR
 
     def take(self, now: float) -> bool:
+        """Count one event and return True, or return False if the hour's allowance is used up."""
         if self.is_spent(now):
             return False
         self._times.append(now)

@@ -1,4 +1,4 @@
-"""The recipient's verdicts, and the slips that carry them: a receipt one way, its acknowledgement back."""
+"""Defines how a recipient reports on a message: its verdict, the signed receipt for it, and the acknowledgement."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
@@ -17,22 +17,30 @@ FINAL_STATES = ("read", "refused", "cancelled")
 
 
 class Verdict(Wire):
+    """The state of a message at its recipient. Each change of state has a higher revision."""
+
     id: MessageId
     revision: Count
     state: VerdictState
     reason: Word | None = None
-    near: Annotated[list[AgentName], Field(max_length=3)] = Field(default_factory=list)
-    presence: Presence | None = None  # when the receipt was written
+    near: Annotated[list[AgentName], Field(max_length=3)] = Field(
+        default_factory=list
+    )  # similar names, if there is no such mailbox
+    presence: Presence | None = None  # who was at the mailbox when the receipt was written
 
     def supersedes(self, state: str, revision: int | None) -> bool:
+        """Return whether this verdict replaces an earlier one with that state and revision."""
         if revision is None:
             return True
-        # A recipient restored from a backup counts from an older revision, but a final word is still final.
+        # A recipient restored from a backup counts from an older revision, so a final state wins at any revision.
         return state not in FINAL_STATES and (self.revision > revision or self.state in FINAL_STATES)
 
 
 class Mark(Wire):
-    """What a relay may know of a verdict. Only a final one purges a cancellation."""
+    """The part of a verdict that a relay may read, so that it can drop its copy of the message.
+
+    A relay drops a cancellation only for a `final` mark.
+    """
 
     id: MessageId
     revision: Count
@@ -40,6 +48,11 @@ class Mark(Wire):
 
 
 class SignedReceipt(Statement):
+    """A recipient's sealed verdicts for a sender, or that sender's acknowledgement of them.
+
+    The protocol and the store call it a `slip`.
+    """
+
     label: ClassVar[str] = "slip"
 
     kind: Literal["receipt", "acknowledgement"]
@@ -58,6 +71,7 @@ class _Verdicts(Wire):
 
 
 def write_receipt(author: Identity, sender: Card, verdicts: Sequence[Verdict]) -> Signed:
+    """Seal verdicts for the machine that sent their messages, and sign them."""
     marks = [Mark(id=v.id, revision=v.revision, final=v.state in FINAL_STATES) for v in verdicts]
     sealed = seal(sender, encode(_Verdicts(verdicts=list(verdicts))))
     return author.sign(
@@ -70,6 +84,7 @@ def open_receipt(reader: Identity, receipt: SignedReceipt) -> list[Verdict]:
 
 
 def acknowledge(reader: Identity, receipt: SignedReceipt) -> Signed:
+    """Sign the answer to a receipt, which tells its author to stop repeating those verdicts."""
     return reader.sign(
         SignedReceipt(kind="acknowledgement", author=reader.key, addressee=receipt.author, marks=receipt.marks)
     )

@@ -1,4 +1,4 @@
-"""What a machine tells the others about itself."""
+"""Defines the roster, in which a machine tells the others about its agents and its addresses."""
 
 from typing import Annotated, ClassVar
 
@@ -12,10 +12,10 @@ from meshnode.core.wire import Count, Key, Wire, Word
 
 
 class Presence(Wire):
-    """Who is at a mailbox.
+    """Says who is at a mailbox, and what they are doing.
 
-    A session is `idle`, `working`, `awaiting_approval`, `unresponsive`, or `open` if we can't tell. A reader that
-    waits for mail is `listening`, and a mailbox with neither is `closed`.
+    A session is `idle`, `working`, `awaiting_approval`, `unresponsive`, or `open` if we can't tell. A reader that waits
+    for mail is `listening`, and a mailbox with neither is `closed`.
     """
 
     agent: AgentName
@@ -26,7 +26,7 @@ class Presence(Wire):
 
 
 class Profile(Presence):
-    """Its times are by its own machine's clock, or 0 if they are not known."""
+    """All that `peers` shows of one agent. Its times are by its own machine's clock, or 0 if they are unknown."""
 
     state_at: Count = 0
     hosted: bool = False
@@ -37,6 +37,8 @@ class Profile(Presence):
 
 
 class Roster(Statement):
+    """A machine's signed list of its agents and endpoints. Each new one has a higher serial."""
+
     label: ClassVar[str] = "roster"
 
     machine: Key

@@ -1,6 +1,7 @@
-"""What may be sent as a message's text and files.
+"""Checks the text of outgoing mail, and formats incoming mail for a reader.
 
-Mail as a reader is shown it: each text inside a fence that it can't close.
+Each incoming text is shown inside a fence: two lines with a random mark that the text doesn't contain. A sender
+therefore can't close the fence and write as if it were the user.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +10,8 @@ from typing import Any
 from meshnode.core import limits
 from meshnode.core.wording import age_in_words, size_in_words
 from meshnode.thin.errors import Refused
+
+NewMark = Callable[[], str]  # returns a fresh random mark for a fence
 
 
 def check_text(text: str) -> None:
@@ -37,17 +40,18 @@ def check_files(count: int, size: int) -> None:
 
 
 def one_line(typed: str, characters: int, what: str) -> str:
+    """Return typed text as a single line, or refuse it if it is too long. `what` names it in the refusal."""
     line = " ".join(typed.encode(errors="replace").decode().split())
     if len(line) > characters:
         raise Refused("line_too_long", f"{what} is over the limit of {characters} characters. Shorten it.")
     return line
 
 
-NewMark = Callable[[], str]
-
-
 def fenced(message: Mapping[str, Any], new_mark: NewMark) -> str:
-    """`message` is as `inbox --json` gives it. Its labels are names and numbers, which the node has checked."""
+    """Return a message's text in a fence, under a heading that says who sent it and when.
+
+    `message` has the fields of `inbox --json`. The heading uses only names and numbers that the node has checked.
+    """
     labels = [f"id {message['id']}", f"sent {age_in_words(message['age_seconds'])} ago"]
     if "state" in message:  # from the history
         labels += [f"to {message['to']}", message["state"]]
@@ -69,14 +73,17 @@ def fenced(message: Mapping[str, Any], new_mark: NewMark) -> str:
 
 
 def fenced_file(message: Mapping[str, Any], file: Mapping[str, Any], new_mark: NewMark, content: str = "") -> str:
-    """Its name is the sender's choice too."""
+    """Return an attached file's path, and perhaps its content, in a fence. The sender chose its name too."""
     heading = f"File from {message['from']}, not from the user; with {message['id']}, {size_in_words(file['size'])}"
     place = file["path"] or file["name"]
     return fence(heading, f"{place}\n{content}" if content else place, new_mark)
 
 
 def standing_instructions(messages: Iterable[Mapping[str, Any]]) -> list[str]:
-    """They go before the first fence, where no sender's text can be."""
+    """Return the lines that give the owner's instructions for these messages.
+
+    They are shown before the first fence, where no sender's text can appear.
+    """
     senders: dict[str, dict[str, None]] = {}
     for message in messages:
         if message.get("instruction"):
@@ -89,6 +96,7 @@ def standing_instructions(messages: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def fence(heading: str, text: str, new_mark: NewMark) -> str:
+    """Put a text between two lines with a mark that doesn't occur in it."""
     mark = new_mark()
     while mark in text:
         mark = new_mark()

@@ -1,4 +1,4 @@
-"""How values become bytes: plain CBOR maps, checked strictly on the way in."""
+"""Encodes values as plain CBOR maps, and checks them strictly when it decodes them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, NoReturn, TypeVar
@@ -10,15 +10,18 @@ from meshnode.thin.errors import Refused
 
 Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-# A name from a list that later releases extend. Its shape makes it safe to show.
+# A name from a list that later releases may extend. The pattern makes even an unknown one safe to show.
 Word = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 
-# What this release understands, of the features that a record or a letter can list in `needs`.
+# The features that this release understands. A record or a letter lists those that it requires in `needs`.
 FEATURES: frozenset[str] = frozenset({"files", "spawning"})
 
 
 class Wire(BaseModel):
-    """Unknown fields are skipped, and fields at their default are not sent."""
+    """The base of every structure that is sent.
+
+    Unknown fields are skipped, and fields at their default are not sent.
+    """
 
     model_config = ConfigDict(strict=True, frozen=True, extra="ignore")
 
@@ -28,7 +31,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class _NoTags(Mapping[int, Callable[..., NoReturn]]):
-    """Stands in for every CBOR tag's decoder: some, such as shared references, cost far more than their size."""
+    """Refuses every CBOR tag. Some, such as shared references, cost far more to decode than their size suggests."""
 
     def __getitem__(self, tag: int) -> Callable[..., NoReturn]:
         def refuse(*_: object) -> NoReturn:
@@ -48,6 +51,7 @@ def encode(value: Wire, **more: object) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    """Decode CBOR from an untrusted source into plain values, or refuse it as `malformed`."""
     try:
         return cbor2.loads(
             data,
@@ -61,6 +65,7 @@ def unpack(data: bytes) -> Any:
 
 
 def check(model: type[W], fields: object) -> W:
+    """Build a model from a peer's plain values, or refuse them as `malformed`."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -72,14 +77,14 @@ def decode(model: type[W], data: bytes) -> W:
 
 
 def describe(error: ValidationError) -> str:
-    """For a person or a model that has given us bad input."""
+    """Say in one line what is wrong with the input that a person or a model has given."""
     first = error.errors()[0]
     problem = "unknown name" if first["type"] == "extra_forbidden" else first["msg"]
     return f"{'.'.join(map(str, first['loc']))[:80]}: {problem}."
 
 
 def check_own(model: type[M], fields: object, reason: str) -> M:
-    """For the owner's own input, where `check` is for a peer's."""
+    """Build a model from the owner's input. Unlike `check`, the refusal says what is wrong."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:

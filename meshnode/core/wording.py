@@ -1,33 +1,12 @@
-"""Times and sizes in words.
+"""Holds the wording that several commands share: times, sizes, refusals and the findings of `doctor`.
 
-The sentence for each named refusal. Peers send only the name, so their words never reach a reader.
-
-One finding of `meshnode doctor`.
+A peer sends only the name of a refusal. The sentence for it comes from here, so a peer's words never reach a reader.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from meshnode.core import limits
-
-
-def age_in_words(seconds: float) -> str:
-    for unit, length in (("d", limits.DAY), ("h", limits.HOUR), ("min", limits.MINUTE)):
-        if seconds >= 2 * length:
-            return f"{int(seconds // length)} {unit}"
-    return f"{int(seconds)} s"
-
-
-def size_in_words(size: int) -> str:
-    for unit, length in (("MiB", limits.MIB), ("KiB", limits.KIB)):
-        if size >= length:
-            return f"{size / length:.1f} {unit}"
-    return f"{size} bytes"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
 
 _SENTENCES = {
     # A message's verdict
@@ -77,7 +56,7 @@ _SENTENCES = {
     "store_failed": "{machine} could not write to its disk.",
 }
 
-# Why mail is held here, for the owner.
+# Tells the owner why mail is held on this machine.
 HOLDS = {
     "turn_limit": f"the two are at their limit of {limits.TURNS_PER_HOUR} turns an hour",
     "strict": "that session is strict",
@@ -87,7 +66,27 @@ HOLDS = {
 }
 
 
+def age_in_words(seconds: float) -> str:
+    for unit, length in (("d", limits.DAY), ("h", limits.HOUR), ("min", limits.MINUTE)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)} {unit}"
+    return f"{int(seconds)} s"
+
+
+def size_in_words(size: int) -> str:
+    for unit, length in (("MiB", limits.MIB), ("KiB", limits.KIB)):
+        if size >= length:
+            return f"{size / length:.1f} {unit}"
+    return f"{size} bytes"
+
+
+def counted(number: int, noun: str) -> str:
+    """Return a number with its noun: `1 file`, `2 files`."""
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def explain(reason: str, machine: str, near: Sequence[str] = ()) -> str:
+    """Return the sentence for a refusal that `machine` has given, and suggest the `near` agents if there are any."""
     sentence = _SENTENCES.get(reason, "{machine} gave the reason: " + reason + ".").format(machine=machine)
     if near:
         sentence += f" Did you mean {' or '.join(f'{agent}@{machine}' for agent in near)}?"
@@ -96,7 +95,9 @@ def explain(reason: str, machine: str, near: Sequence[str] = ()) -> str:
 
 @dataclass(frozen=True)
 class Check:
+    """One finding of `meshnode doctor`."""
+
     name: str  # stable, for scripts
     ok: bool
     detail: str  # what was found; for a failure, its cause
-    cure: str | None = None  # the next step. Every failure has one, and so has a note: no fault, but worth knowing
+    cure: str | None = None  # the next step; every failure has one, and a passed check has one if it is worth a note

@@ -1,6 +1,6 @@
-"""The claims that this machine decides. They are few, so every question reads them all.
+"""Stores claims: those that this machine decides, and those that its own agents hold or want anywhere.
 
-The claims that this machine's agents have an interest in, so that each can be given back when its session ends.
+The second kind is a claim intent. It lets the node give a claim back when the session that took it ends.
 """
 
 from collections.abc import Collection
@@ -9,9 +9,13 @@ from sqlite3 import Connection
 
 from meshnode.store import inbox
 
+_OF_MAILBOX = "(agent = :mailbox OR agent IN (SELECT name FROM former_names WHERE mailbox = :mailbox))"
+
 
 @dataclass(frozen=True)
 class Claimant:
+    """An agent that holds, or waits for, a claim that this machine decides."""
+
     seq: int | None
     name: str
     machine: bytes
@@ -19,11 +23,11 @@ class Claimant:
     reason: str
     seconds: int
     ends_at: float | None = None  # None while it waits
-    untold: bool = False
+    untold: bool = False  # its turn has come, and its machine has not been told yet
 
 
 def everyone(db: Connection) -> list[Claimant]:
-    """In the order in which they came."""
+    """Return all holders and waiters, in the order in which they asked. They are few enough to read at once."""
     return [Claimant(**row) for row in db.execute("SELECT * FROM claims ORDER BY seq")]
 
 
@@ -40,24 +44,24 @@ def note_told(db: Connection, claimant: Claimant) -> None:
 
 
 def bring_within_length(db: Connection, now: float) -> None:
-    """The clock may have been set back."""
+    """Shorten claims that would last longer than was asked, as they do after the clock is set back."""
     db.execute("UPDATE claims SET ends_at = :now + seconds WHERE ends_at > :now + seconds", {"now": now})
-
-
-_OF_MAILBOX = "(agent = :mailbox OR agent IN (SELECT name FROM former_names WHERE mailbox = :mailbox))"
 
 
 @dataclass(frozen=True)
 class ClaimIntent:
+    """A note that a local agent holds, waits for or has asked for a claim. The table is named `stakes`."""
+
     machine: bytes
     name: str
-    agent: str  # its name when it claimed
-    of_session: bool = False
-    given_up: bool = False
-    notice: bytes | None = None
+    agent: str  # its name when it claimed  # its # the agent's name at the time when it claimed
+    of_session: bool = False  # the claim ends with the agent's session
+    given_up: bool = False  # it is to be released, and the deciding machine has not been told yet
+    notice: bytes | None = None  # the id of the notice that told the agent that its turn had come
 
 
 def find_intent(db: Connection, machine: bytes, name: str, mailbox: str) -> ClaimIntent | None:
+    """Return a mailbox's intent for a claim, even if the mailbox has been renamed since."""
     query = f"SELECT * FROM stakes WHERE machine = :machine AND name = :name AND {_OF_MAILBOX}"
     row = db.execute(query, {"machine": machine, "name": name, "mailbox": mailbox}).fetchone()
     return ClaimIntent(**row) if row else None
@@ -77,7 +81,7 @@ def note_intent_told(db: Connection, intent: ClaimIntent, notice: bytes) -> None
 
 
 def drop_intent(db: Connection, intent: ClaimIntent) -> None:
-    """Word that its turn had come goes with it, if that is unread."""
+    """Delete an intent. If the notice that its turn had come is still unread, withdraw that too."""
     whose = "FROM stakes WHERE (machine, name, agent) = (?, ?, ?)"
     for (notice,) in db.execute(f"SELECT notice {whose} AND notice IS NOT NULL", astuple(intent)[:3]).fetchall():
         inbox.withdraw(db, notice)
@@ -85,7 +89,7 @@ def drop_intent(db: Connection, intent: ClaimIntent) -> None:
 
 
 def give_up_with_session(db: Connection, mailbox: str) -> Collection[bytes]:
-    """Returns the machines that are to hear."""
+    """Mark the claims of an ended session for release. Return the machines that must be told."""
     for row in db.execute(f"SELECT * FROM stakes WHERE of_session AND {_OF_MAILBOX}", {"mailbox": mailbox}).fetchall():
         put_intent(db, replace(ClaimIntent(**row), given_up=True))
     return {intent.machine for intent in all_intents(db) if intent.given_up}

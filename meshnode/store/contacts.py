@@ -1,4 +1,4 @@
-"""Shares, and the machines outside the mesh that we have paired with."""
+"""Stores shares, and the machines outside the mesh that we have paired with."""
 
 from collections.abc import Mapping
 from sqlite3 import Connection, Row
@@ -30,6 +30,7 @@ def put(db: Connection, each: Share | Contact) -> None:
 
 
 def drop(db: Connection, each: Share | Contact) -> None:
+    """Delete a share or a contact. Once no contact with a machine is left, stop owing it receipts."""
     if isinstance(each, Share):
         db.execute("DELETE FROM shares WHERE id = ?", (each.id,))
     else:

@@ -1,8 +1,8 @@
--- Rebuilt in memory at every start and kept current by triggers, so that no send or read has to count rows.
+-- These tables are rebuilt in memory at every start, and kept current by triggers, so no send or read counts rows.
 
--- Unread mail. A lease is lost with the process, which is why a crash can't hide a message.
+-- One row for each unread message. A lease is lost with the process, which is why a crash can't hide a message.
 CREATE TEMP TABLE waiting (
-    ticket INTEGER PRIMARY KEY AUTOINCREMENT,
+    wake_sequence INTEGER PRIMARY KEY AUTOINCREMENT,
     seq INTEGER NOT NULL UNIQUE,
     mailbox TEXT NOT NULL,
     sender BLOB NOT NULL,
@@ -10,7 +10,7 @@ CREATE TEMP TABLE waiting (
     position INTEGER NOT NULL,
     reply_to BLOB,
     quiet INTEGER NOT NULL,
-    trust TEXT NOT NULL,  -- member or outsider; or cleared, if it is never held
+    trust TEXT NOT NULL,  -- member, outsider, or cleared for mail that is never held
     leased INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX temp.waiting_in_order ON waiting (mailbox, leased, sender, position);
@@ -70,10 +70,10 @@ INSERT INTO tally SELECT state, mailbox, 1 FROM inbox WHERE state = 'held';
 INSERT INTO tally SELECT 'bytes', sender, size FROM inbox WHERE state = 'unread';
 INSERT INTO tally SELECT 'bytes', sender, size FROM inbox WHERE state = 'held';
 
-CREATE TEMP TRIGGER custody_grows AFTER INSERT ON custody BEGIN
+CREATE TEMP TRIGGER outbound_grows AFTER INSERT ON custody BEGIN
     INSERT INTO tally VALUES ('bytes', new.sender, length(new.body) + new.cargo);
 END;
-CREATE TEMP TRIGGER custody_shrinks AFTER DELETE ON custody BEGIN
+CREATE TEMP TRIGGER outbound_shrinks AFTER DELETE ON custody BEGIN
     INSERT INTO tally VALUES ('bytes', old.sender, -length(old.body) - old.cargo);
 END;
 INSERT INTO tally SELECT 'bytes', sender, length(body) FROM custody;
@@ -87,18 +87,18 @@ CREATE TEMP TRIGGER unopened_shrinks AFTER DELETE ON unopened BEGIN
 END;
 INSERT INTO tally SELECT 'bytes', sender, length(body) FROM unopened;
 
-CREATE TEMP TRIGGER slips_grow AFTER INSERT ON slips BEGIN
-    INSERT INTO tally VALUES ('slip bytes', new.author, length(new.body));
+CREATE TEMP TRIGGER receipts_grow AFTER INSERT ON slips BEGIN
+    INSERT INTO tally VALUES ('receipt bytes', new.author, length(new.body));
 END;
-CREATE TEMP TRIGGER slips_shrink AFTER DELETE ON slips BEGIN
-    INSERT INTO tally VALUES ('slip bytes', old.author, -length(old.body));
+CREATE TEMP TRIGGER receipts_shrink AFTER DELETE ON slips BEGIN
+    INSERT INTO tally VALUES ('receipt bytes', old.author, -length(old.body));
 END;
-INSERT INTO tally SELECT 'slip bytes', author, length(body) FROM slips;
+INSERT INTO tally SELECT 'receipt bytes', author, length(body) FROM slips;
 
-CREATE TEMP TRIGGER cargo_starts AFTER INSERT ON arriving BEGIN
+CREATE TEMP TRIGGER transfer_starts AFTER INSERT ON arriving BEGIN
     INSERT INTO tally VALUES ('bytes', new.sender, new.size);
 END;
-CREATE TEMP TRIGGER cargo_ends AFTER DELETE ON arriving BEGIN
+CREATE TEMP TRIGGER transfer_ends AFTER DELETE ON arriving BEGIN
     INSERT INTO tally VALUES ('bytes', old.sender, -old.size);
 END;
 INSERT INTO tally SELECT 'bytes', sender, size FROM arriving;

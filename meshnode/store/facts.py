@@ -1,8 +1,9 @@
-"""Single values that the node keeps about itself."""
+"""Stores single named values that the node keeps about itself."""
 
 from sqlite3 import Connection
 from typing import Literal, TypeVar
 
+# `odometer` is the stored name of the node's uptime, on which lifetimes are counted.
 Name = Literal["checked_at", "discovery_secret", "guests_off", "odometer", "paused", "port", "roots", "starts"]
 T = TypeVar("T", bytes, int, float)
 
@@ -17,6 +18,7 @@ def put(db: Connection, name: Name, value: bytes | float) -> None:
 
 
 def count_start(db: Connection) -> int:
+    """Count one more start of the node, and return the total."""
     starts = get(db, "starts", 0) + 1
     put(db, "starts", starts)
     return starts

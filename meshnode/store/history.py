@@ -1,8 +1,7 @@
-"""Mail as a record, sent and received alike: threads, and pruning.
+"""Reads mail as history, sent and received alike: threads, each message's steps, and the lists of `watch`.
 
-The steps that messages have taken, as this machine has seen them. They only inform, and old ones are dropped.
-
-Mail at a glance, for the owner. Each list is bounded.
+Old mail is pruned here too. Where a function takes a `reader`, it returns only what that mailbox may see. A reader of
+None is the owner, who sees everything.
 """
 
 import heapq
@@ -22,7 +21,7 @@ Table = Literal["inbox", "sent"]
 TABLES: tuple[Table, ...] = ("inbox", "sent")
 Entry = Message | Sent
 
-# A reader of NULL is the owner. Held mail is for the owner alone.
+# A mailbox sees the mail of its former names too. Only the owner sees held mail.
 _NAMES = "(SELECT :reader UNION SELECT name FROM former_names WHERE former_names.mailbox = :reader)"
 _VISIBLE = {
     "inbox": f"(:reader IS NULL OR (mailbox IN {_NAMES} AND state != 'held'))",
@@ -32,7 +31,7 @@ _LINKS = (
     f"SELECT id, reply_to, born_at AS at FROM inbox WHERE {{0}} = :id AND {_VISIBLE['inbox']} UNION ALL "
     f"SELECT id, reply_to, sent_at FROM sent WHERE {{0}} = :id AND {_VISIBLE['sent']}"
 )
-SENT_AT = {"inbox": "born_at", "sent": "sent_at"}  # the column that says when
+SENT_AT = {"inbox": "born_at", "sent": "sent_at"}  # the column that holds the time of sending
 _OTHER_PARTY = {"inbox": "from_agent || '@' || from_machine", "sent": "to_agent || '@' || to_machine"}
 _DONE_WITH = {
     "inbox": "state = 'read' AND coalesce(read_at, born_at) < :before",
@@ -40,9 +39,15 @@ _DONE_WITH = {
     "AND id NOT IN (SELECT id FROM custody)",
 }
 
+_HEADLINE = (
+    "SELECT id, from_agent || '@' || from_machine, mailbox, state, reason, principal = 'node', born_at, "
+    "substr(text, 1, :start)"
+)
+_BOUNDS = {"start": limits.HEADLINE_CHARACTERS, "rows": limits.WATCHED}
+
 
 def entry(db: Connection, message_id: bytes, reader: str | None) -> Entry | None:
-    """Mail between two agents of this machine is both, and is given as it was received."""
+    """Return one message. Mail between two local agents is in both tables, and is returned as it was received."""
     for table, get in (("inbox", inbox.get), ("sent", sent.get)):
         query = f"SELECT 1 FROM {table} WHERE id = :id AND {_VISIBLE[table]}"
         if db.execute(query, {"id": message_id, "reader": reader}).fetchone():
@@ -51,14 +56,17 @@ def entry(db: Connection, message_id: bytes, reader: str | None) -> Entry | None
 
 
 def latest(db: Connection, table: Table, reader: str | None, count: int) -> list[tuple[bytes, str]]:
-    """The ids, newest first, each with the other party's address. Notices are left out."""
+    """Return the newest ids first, each with the other party's address. Notices are left out."""
     query = f"SELECT id, {_OTHER_PARTY[table]} AS other FROM {table} WHERE {_VISIBLE[table]}"
     query += " AND other NOT LIKE 'postmaster@%' ORDER BY seq DESC LIMIT :count"
     return [(row["id"], row["other"]) for row in db.execute(query, {"reader": reader, "count": count})]
 
 
 def thread(db: Connection, message_id: bytes, reader: str | None) -> list[bytes]:
-    """The ids, oldest first, but never an answer before its question. Empty if that one isn't the reader's."""
+    """Return the ids of a message's thread, or nothing if the reader may not see that message.
+
+    The oldest comes first, but an answer never comes before its question.
+    """
 
     def links(column: str, value: bytes) -> dict[bytes, tuple[bytes | None, float]]:
         rows = db.execute(_LINKS.format(column), {"id": value, "reader": reader})
@@ -87,7 +95,10 @@ def _in_order(links: dict[bytes, tuple[bytes | None, float]]) -> list[bytes]:
 
 
 def prune(db: Connection, table: Table, after: int, before: float) -> tuple[int | None, int]:
-    """One stretch: where the next starts, unless only newer mail follows, and how many were deleted."""
+    """Delete finished mail older than `before`, from the batch of rows that follows the `seq` `after`.
+
+    Return where the next batch starts, or None if only newer mail follows, and how many rows were deleted.
+    """
     stretch = f"SELECT seq, {SENT_AT[table]} AS at FROM {table} WHERE seq > ? ORDER BY seq LIMIT ?"
     last, oldest = db.execute(f"SELECT max(seq), min(at) FROM ({stretch})", (after, limits.BATCH_ITEMS)).fetchone()
     if last is None or oldest >= before:
@@ -97,15 +108,18 @@ def prune(db: Connection, table: Table, after: int, before: float) -> tuple[int 
 
 
 def keeps_files(db: Connection, message_id: bytes, read_before: float) -> bool:
+    """Return whether a message's saved files are still needed: it is unread, read lately or awaits approval."""
     query = f"SELECT 1 FROM inbox WHERE id = :id AND NOT ({_DONE_WITH['inbox']})"
     query += " UNION ALL SELECT 1 FROM unapproved WHERE id = :id"
     return db.execute(query, {"id": message_id, "before": read_before}).fetchone() is not None
 
 
 class Step(NamedTuple):
+    """One step of a message's way, as this machine has seen it. Steps only inform, and old ones are dropped."""
+
     at: float
-    step: str  # of our mail: relayed, declined or a verdict's state; of another's: arrived
-    machine: bytes  # the relay; or the one that brought the verdict or the envelope
+    step: str  # for our mail: relayed, declined or a verdict's state; for received mail: arrived
+    machine: bytes  # the relay, or the machine that brought the verdict or the envelope
 
 
 def add_step(db: Connection, message_id: bytes, step: Step) -> None:
@@ -115,20 +129,13 @@ def add_step(db: Connection, message_id: bytes, step: Step) -> None:
 
 
 def steps_of(db: Connection, message_id: bytes) -> list[Step]:
-    """A scan. An index would slow every commit, for the sake of a rare look."""
+    """Return a message's steps in order. This scans the table, since an index would slow every commit."""
     rows = db.execute("SELECT at, step, machine FROM journeys WHERE id = ? ORDER BY seq", (message_id,))
     return [Step(*row) for row in rows]
 
 
-_HEADLINE = (
-    "SELECT id, from_agent || '@' || from_machine, mailbox, state, reason, principal = 'node', born_at, "
-    "substr(text, 1, :start)"
-)
-_BOUNDS = {"start": limits.HEADLINE_CHARACTERS, "rows": limits.WATCHED}
-
-
 class Headline(NamedTuple):
-    """Of a message that is here."""
+    """A received message as `watch` lists it, with only the start of its text."""
 
     id: bytes
     sender: str
@@ -150,8 +157,10 @@ def oldest_held(db: Connection) -> list[Headline]:
 
 
 def oldest_unread(db: Connection) -> list[tuple[Headline, int]]:
-    """One for each mailbox whose mail calls for a wake, with how many are unread there."""
-    oldest = "SELECT seq FROM waiting WHERE mailbox = :mailbox AND leased = 0 AND quiet = 0 ORDER BY ticket LIMIT 1"
+    """Return each mailbox's oldest message that calls for a wake, with how many are unread there."""
+    oldest = (
+        "SELECT seq FROM waiting WHERE mailbox = :mailbox AND leased = 0 AND quiet = 0 ORDER BY wake_sequence LIMIT 1"
+    )
     counts = db.execute("SELECT whose, total FROM totals WHERE what = 'unread' AND total > 0 LIMIT :rows", _BOUNDS)
     return [
         (Headline(*row), count)
@@ -161,7 +170,10 @@ def oldest_unread(db: Connection) -> list[tuple[Headline, int]]:
 
 
 def unsettled(db: Connection, me: bytes) -> list[Sent]:
-    """Our newest mail to other machines that is neither read nor given up. Quiet mail need only be delivered."""
+    """Return our newest mail to other machines that is still on its way or unread.
+
+    Quiet mail is left out once it is delivered.
+    """
     query = "SELECT id, state, labels FROM sent WHERE state IN ('queued', 'delivered', 'held') AND recipient != ?"
     with closing(db.execute(f"{query} ORDER BY seq DESC LIMIT ?", (me, limits.LISTED))) as rows:
         ids = (each for each, state, labels in rows if state != "delivered" or not from_stored(labels).quiet)
@@ -169,7 +181,7 @@ def unsettled(db: Connection, me: bytes) -> list[Sent]:
 
 
 def carried(db: Connection, me: bytes) -> dict[bytes, int]:
-    """How many envelopes we hold as a relay, by recipient."""
+    """Return how many envelopes we hold as a relay, for each recipient."""
     return dict(db.execute("SELECT recipient, count(*) FROM custody WHERE sender != ? GROUP BY 1", (me,)).fetchall())
 
 

@@ -1,8 +1,8 @@
-"""Mail that has reached a mailbox here.
+"""Stores the mail that has reached a mailbox here, and hands unread mail to readers.
 
-The queue of unread mail: leases on it, and what in it calls for a wake.
-
-Envelopes for this machine that only a newer release can open.
+A reader leases a page of mail, which becomes read only once the reader has it. Leases are in `waiting`, a table in
+memory (see derived.sql), so after a crash leased mail is simply unread again. Envelopes that only a newer release can
+open are kept here too.
 """
 
 import heapq
@@ -24,9 +24,17 @@ from meshnode.store.rows import signed
 State = Literal["unread", "held", "read"]
 _STATES = get_args(State)
 
+Preface = Callable[[bytes, str], str | None]  # returns the text that a page shows once, before that sender's mail
+
+_arrival = itemgetter("seq")
+_FREE = "SELECT inbox.* FROM waiting JOIN inbox USING (seq) WHERE waiting.mailbox = ? AND leased = 0"
+_SET_LEASE = "UPDATE waiting SET leased = ? WHERE seq = (SELECT seq FROM inbox WHERE id = ?)"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
+    """A received message, or a notice from the node itself."""
+
     id: bytes
     mailbox: str
     state: State = "unread"
@@ -60,6 +68,7 @@ _INSERT = f"INSERT INTO inbox ({', '.join(_WRITTEN)}) VALUES ({', '.join('?' * l
 
 
 def from_row(row: Row | Mapping[str, Any]) -> Message:
+    """Build a message from its row. Raise `ValueError` if the row is damaged."""
     message = Message(**{column: row[column] for column in _COLUMNS}, labels=from_stored(row["labels"]))
     if row["checksum"] != checksum(message) or message.state not in _STATES:
         raise ValueError("a stored message is not as it was written")
@@ -67,7 +76,7 @@ def from_row(row: Row | Mapping[str, Any]) -> Message:
 
 
 def checksum(message: Message) -> int:
-    """Of what a reader is shown. It is stored, so this formula must not change."""
+    """Return a checksum of all that a reader is shown. It is stored, so this formula must not change."""
     labels = [message.mailbox, message.principal, message.role, message.from_machine, message.from_agent]
     ids = message.id + message.sender + (message.reply_to or b"")
     return zlib.crc32(ids + " ".join([*labels, message.text]).encode())
@@ -85,7 +94,7 @@ def get(db: Connection, message_id: bytes) -> Message | None:
 
 
 def move(db: Connection, message: Message, state: Literal["unread", "read"], now: float) -> bool:
-    """Changes a message's state, and with it its sender's verdict. False if it has moved on meanwhile."""
+    """Change a message's state, and the verdict for its sender. Return False if its state has changed meanwhile."""
     query = "UPDATE inbox SET state = ?, reason = NULL, read_at = ? WHERE id = ? AND state = ?"
     moved = db.execute(query, (state, now if state == "read" else None, message.id, message.state)).rowcount > 0
     if moved and not message.is_notice:
@@ -95,7 +104,7 @@ def move(db: Connection, message: Message, state: Literal["unread", "read"], now
 
 
 def withdraw(db: Connection, message_id: bytes) -> bool:
-    """Takes a message back, unless it was read or is being read. True if it is not there afterwards."""
+    """Delete a message, unless it was read or is being read. Return whether it is gone."""
     db.execute(
         "DELETE FROM inbox WHERE id = ? AND state != 'read' "
         "AND NOT EXISTS (SELECT 1 FROM waiting WHERE waiting.seq = inbox.seq AND leased)",
@@ -110,7 +119,7 @@ def held(db: Connection, mailbox: str | None = None) -> list[Message]:
 
 
 def not_read(db: Connection, mailbox: str) -> Iterator[Message]:
-    """One at a time, and they may be changed meanwhile."""
+    """Yield a mailbox's unread and held messages one at a time. The caller may change them meanwhile."""
     query = (
         "SELECT seq FROM waiting WHERE mailbox = :name UNION "
         "SELECT seq FROM inbox WHERE state = 'held' AND mailbox = :name"
@@ -129,6 +138,7 @@ def held_replies(db: Connection, mailbox: str, question: bytes) -> int:
 
 
 def holds_from(db: Connection, mailbox: str, sender: bytes, agent: str, reason: str | None = "turn_limit") -> bool:
+    """Return whether mail from that agent is held in the mailbox for that reason."""
     query = "SELECT 1 FROM inbox WHERE state = 'held' AND mailbox = ? AND sender = ? AND from_agent = ? AND reason = ?"
     return db.execute(query, (mailbox, sender, agent, reason)).fetchone() is not None
 
@@ -151,17 +161,11 @@ def approve(db: Connection, message_id: bytes) -> None:
     db.execute("UPDATE inbox SET approved = 1 WHERE id = ?", (message_id,))
 
 
-Preface = Callable[[bytes, str], str | None]  # what a page says once before the mail of that machine's agent
-
-_arrival = itemgetter("seq")
-_FREE = "SELECT inbox.* FROM waiting JOIN inbox USING (seq) WHERE waiting.mailbox = ? AND leased = 0"
-_SET_LEASE = "UPDATE waiting SET leased = ? WHERE seq = (SELECT seq FROM inbox WHERE id = ?)"
-
-
 def lease_page(db: Connection, mailbox: str, characters: int, preface: Preface) -> list[Message]:
-    """At least one message. The machines take turns to fill the page, so that one's flood hides no other's mail.
+    """Lease a page of unread mail. It has at least one message if any is unread, however long that is.
 
-    Each machine's mail is in its sending order, and the machines are interleaved by arrival.
+    The sending machines take turns to fill the page, so that a flood from one hides no other's mail. Each machine's
+    mail is in its sending order, and the machines are interleaved by arrival.
     """
     in_order = f"{_FREE} AND waiting.sender = ? ORDER BY waiting.position"
     queues = [db.execute(in_order, (mailbox, sender)) for sender in _senders(db, mailbox)]
@@ -173,7 +177,7 @@ def lease_page(db: Connection, mailbox: str, characters: int, preface: Preface) 
             prefaced.add(writer)
             if words := preface(*writer):
                 characters -= len(words) + limits.LABEL_CHARACTERS
-        if row["labels"] and from_stored(row["labels"]).files:  # they may be shown too, so it has a page to itself
+        if row["labels"] and from_stored(row["labels"]).files:  # its files may be shown, so it fills a page
             characters -= limits.PAGE_CHARACTERS
         if taken and characters < 0:
             break
@@ -184,6 +188,7 @@ def lease_page(db: Connection, mailbox: str, characters: int, preface: Preface) 
 
 
 def lease_reply(db: Connection, mailbox: str, question: bytes) -> list[Message]:
+    """Lease the first unread reply to a question, if there is one. A quiet notice doesn't count as a reply."""
     query = (
         "SELECT inbox.* FROM waiting INDEXED BY waiting_replies JOIN inbox USING (seq) "
         "WHERE waiting.reply_to = ? AND waiting.mailbox = ? AND leased = 0 "
@@ -193,7 +198,10 @@ def lease_reply(db: Connection, mailbox: str, question: bytes) -> list[Message]:
 
 
 def blocked_asker(db: Connection, mailbox: str, question: bytes, now: float) -> str | None:
-    """An agent that waits for an answer from this mailbox, to mail that nobody is reading."""
+    """Return the address of an agent that waits for this mailbox to answer mail that nobody is reading.
+
+    If the mailbox then waited for an answer itself, the two agents could wait for each other.
+    """
     query = (
         "SELECT inbox.* FROM inbox INDEXED BY inbox_awaited JOIN waiting USING (seq) WHERE inbox.mailbox = ? "
         "AND state = 'unread' AND awaited_until IS NOT NULL AND awaited_until > ? AND leased = 0 AND id != ? LIMIT 1"
@@ -203,7 +211,10 @@ def blocked_asker(db: Connection, mailbox: str, question: bytes, now: float) -> 
 
 
 def unscreened(db: Connection, mailbox: str, *, of_members: bool) -> Iterator[Message]:
-    """Outsiders' unread mail that may have to be held, and perhaps members'. It may be changed meanwhile."""
+    """Yield the unread mail that may have to be held: that of outsiders, and with `of_members` members' too.
+
+    The caller may change the messages meanwhile.
+    """
     whose = "WHERE trust != 'cleared'" if of_members else "INDEXED BY waiting_of_outsiders WHERE trust = 'outsider'"
     query = f"SELECT seq FROM waiting {whose} AND mailbox = ? AND leased = 0 ORDER BY seq"
     for (seq,) in db.execute(query, (mailbox,)).fetchall():
@@ -211,6 +222,7 @@ def unscreened(db: Connection, mailbox: str, *, of_members: bool) -> Iterator[Me
 
 
 def is_cleared(db: Connection, seq: int) -> bool:
+    """Return whether an unread message is never held, because it is approved or is a notice."""
     return db.execute("SELECT 1 FROM waiting WHERE seq = ? AND trust = 'cleared'", (seq,)).fetchone() is not None
 
 
@@ -227,37 +239,34 @@ def release(db: Connection, messages: Iterable[Message]) -> None:
 
 
 def newest_wake_sequence(db: Connection, mailbox: str, awaited: Collection[bytes]) -> int:
-    """Of the mail that calls for a wake, or 0. A reply to an `awaited` message has its reader already."""
-    query = "SELECT ticket, reply_to FROM waiting WHERE mailbox = ? AND leased = 0 AND quiet = 0 ORDER BY ticket DESC"
-    return next((ticket for ticket, reply_to in db.execute(query, (mailbox,)) if reply_to not in awaited), 0)
+    """Return the wake sequence number of the newest mail that calls for a wake, or 0 if none does.
+
+    The number rises each time that a message becomes unread. A reply to an `awaited` message calls for no wake, because
+    its reader is waiting already.
+    """
+    query = (
+        "SELECT wake_sequence, reply_to FROM waiting "
+        "WHERE mailbox = ? AND leased = 0 AND quiet = 0 ORDER BY wake_sequence DESC"
+    )
+    return next((number for number, reply_to in db.execute(query, (mailbox,)) if reply_to not in awaited), 0)
 
 
 def quiet_counts(db: Connection) -> dict[str, int]:
-    """By mailbox."""
+    """Return how many quiet messages are unread in each mailbox."""
     return dict(db.execute("SELECT mailbox, count(*) FROM waiting WHERE leased = 0 AND quiet GROUP BY mailbox"))
 
 
 def correspondents(db: Connection, mailbox: str, after_sequence: int) -> list[tuple[bytes, str]]:
+    """Return the senders of the mail that calls for a wake and came after that wake sequence number."""
     query = (
-        "SELECT DISTINCT sender, from_agent FROM waiting WHERE mailbox = ? AND leased = 0 AND quiet = 0 AND ticket > ?"
+        "SELECT DISTINCT sender, from_agent FROM waiting "
+        "WHERE mailbox = ? AND leased = 0 AND quiet = 0 AND wake_sequence > ?"
     )
     return db.execute(query, (mailbox, after_sequence)).fetchall()
 
 
-def _senders(db: Connection, mailbox: str) -> Iterator[bytes]:
-    # Hops along the index, where DISTINCT would walk all of it.
-    query = "SELECT min(sender) FROM waiting WHERE mailbox = ? AND leased = 0 AND sender > ?"
-    sender = b""
-    while sender := db.execute(query, (mailbox, sender)).fetchone()[0]:
-        yield sender
-
-
-def _lease(db: Connection, rows: list[Row]) -> list[Message]:
-    db.executemany(_SET_LEASE, [(1, row["id"]) for row in rows])
-    return [from_row(row) for row in rows]
-
-
 def keep_unopened(db: Connection, envelope: Envelope, copy: Signed, born_at: float) -> None:
+    """Keep an envelope that only a newer release can open."""
     db.execute(
         "INSERT INTO unopened VALUES (?, ?, ?, ?, ?)",
         (envelope.id, envelope.sender, born_at, copy.signature, copy.body),
@@ -269,10 +278,23 @@ def unopened_ids(db: Connection) -> list[bytes]:
 
 
 def get_unopened(db: Connection, message_id: bytes) -> tuple[Signed, float]:
-    """The envelope, and when it was sent."""
+    """Return an unopened envelope, and the time when it was sent."""
     row = db.execute("SELECT * FROM unopened WHERE id = ?", (message_id,)).fetchone()
     return signed(row), row["born_at"]
 
 
 def drop_unopened(db: Connection, message_id: bytes) -> None:
     db.execute("DELETE FROM unopened WHERE id = ?", (message_id,))
+
+
+def _senders(db: Connection, mailbox: str) -> Iterator[bytes]:
+    # This jumps from sender to sender in the index, where DISTINCT would walk all of it.
+    query = "SELECT min(sender) FROM waiting WHERE mailbox = ? AND leased = 0 AND sender > ?"
+    sender = b""
+    while sender := db.execute(query, (mailbox, sender)).fetchone()[0]:
+        yield sender
+
+
+def _lease(db: Connection, rows: list[Row]) -> list[Message]:
+    db.executemany(_SET_LEASE, [(1, row["id"]) for row in rows])
+    return [from_row(row) for row in rows]

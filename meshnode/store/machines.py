@@ -1,10 +1,6 @@
-"""The membership's records, oldest first.
+"""Stores what this machine knows about its mesh: membership records, disputes, invites, and each peer's details.
 
-Removals signed by machines that we hold to be removed themselves.
-
-The invites that this machine has made.
-
-What we remember of other machines: where they were, how often they are on, and their last roster.
+The details of a peer are its address hints, how often it is on, and its last roster.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,10 +13,11 @@ from meshnode.core.membership import Record, Role
 from meshnode.store import facts
 from meshnode.store.rows import signed
 
-_COPIES = ("records", "spare_records")
+_COPIES = ("records", "spare_records")  # two copies, since one lost record could let a removed machine back in
 
 
 def all_records(db: Connection) -> list[Signed]:
+    """Return the membership records, oldest first."""
     return [signed(row) for row in db.execute("SELECT * FROM records ORDER BY seq")]
 
 
@@ -37,7 +34,7 @@ def replace_records(db: Connection, records: Iterable[Record]) -> None:
 
 
 def replace_mesh(db: Connection, records: Iterable[Record], discovery_secret: bytes) -> None:
-    """Mail stays. Invites end with the mesh that they were for."""
+    """Switch to another mesh. Mail is kept, but invites, disputes and all details of peers are deleted."""
     for table in ("invites", "machines", "rosters", "hints", "disputes"):
         db.execute(f"DELETE FROM {table}")
     replace_records(db, records)
@@ -45,7 +42,10 @@ def replace_mesh(db: Connection, records: Iterable[Record], discovery_secret: by
 
 
 def all_disputes(db: Connection) -> dict[tuple[bytes, bytes], float]:
-    """When each was last shown to us, by author and target."""
+    """Return when each disputed removal was last shown to us, by its author and target.
+
+    A removal is disputed if it is signed by a machine that we consider removed itself.
+    """
     return {(author, target): seen_at for author, target, seen_at in db.execute("SELECT * FROM disputes")}
 
 
@@ -55,6 +55,8 @@ def put_dispute(db: Connection, author: bytes, target: bytes, seen_at: float) ->
 
 @dataclass(frozen=True)
 class Invite:
+    """An invite that this machine has made. Its id is a hash of its secret, which is not stored."""
+
     id: bytes
     role: Role
     expires_at: float
@@ -93,17 +95,20 @@ def revoke_invite(db: Connection, invite_id: bytes) -> None:
     db.execute("UPDATE invites SET revoked = 1 WHERE id = ?", (invite_id,))
 
 
-class PeerUptime(NamedTuple):
-    linked_seconds: float
-    seen_at: float
-
-
 def hints(db: Connection) -> dict[tuple[bytes, str], list[str]]:
+    """Return the remembered endpoints, by machine and by the source that gave them."""
     return {(row["machine"], row["source"]): row["endpoints"].split() for row in db.execute("SELECT * FROM hints")}
 
 
 def put_hints(db: Connection, machine: bytes, source: str, endpoints: Sequence[str]) -> None:
     db.execute("REPLACE INTO hints VALUES (?, ?, ?)", (machine, source, " ".join(endpoints)))
+
+
+class PeerUptime(NamedTuple):
+    """How long we have had a link to a peer in all, and when we last saw it."""
+
+    linked_seconds: float
+    seen_at: float
 
 
 def peer_uptimes(db: Connection) -> dict[bytes, PeerUptime]:

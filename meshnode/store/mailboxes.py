@@ -1,7 +1,4 @@
-"""Mailboxes, and the sessions that have them open.
-
-What agents call themselves, and what they say of themselves.
-"""
+"""Stores mailboxes: their names and descriptions, and the sessions that hold them."""
 
 from dataclasses import astuple, dataclass, replace
 from sqlite3 import Connection
@@ -12,7 +9,7 @@ from meshnode.store import inbox
 
 @dataclass(frozen=True)
 class SessionRecord:
-    """A session's hold on a mailbox."""
+    """The stored note that a session holds a mailbox. It lets the session outlive a restart of the node."""
 
     mailbox: str
     pid: int
@@ -21,14 +18,14 @@ class SessionRecord:
     conversation: str | None
     asked_for: str | None
     config_dir: bytes | None
-    folder: bytes | None  # unknown only for a session that an earlier release has seated
+    folder: bytes | None  # None only for a session that an earlier release has recorded
     shared: bool  # its process holds several sessions
-    choice: str | None = None  # the attachment that was chosen for it
-    mode: str | None = None  # of its permissions
+    choice: str | None = None  # the attach mode that was chosen for this session
+    mode: str | None = None  # its permission mode
 
 
 def folders(db: Connection) -> dict[str, bytes | None]:
-    """Every mailbox with its folder, the most recently taken last."""
+    """Return every mailbox with its folder. The most recently used comes last."""
     return dict(db.execute("SELECT name, folder FROM mailboxes ORDER BY used_at").fetchall())
 
 
@@ -37,6 +34,7 @@ def exists(db: Connection, name: str) -> bool:
 
 
 def put(db: Connection, name: str, folder: bytes | None, now: float) -> None:
+    """Create a mailbox, or note that it was used again. Its folder is set only once."""
     db.execute(
         "INSERT INTO mailboxes VALUES (?, ?, ?) "
         "ON CONFLICT (name) DO UPDATE SET folder = coalesce(folder, excluded.folder), used_at = excluded.used_at",
@@ -55,7 +53,7 @@ def put_session(db: Connection, record: SessionRecord) -> None:
 
 
 def end_session(db: Connection, record: SessionRecord) -> None:
-    """Unless another session has taken it since."""
+    """Delete a session's record, unless another session has taken its mailbox since."""
     db.execute(
         "DELETE FROM sessions WHERE mailbox = ? AND pid = ? AND (NOT shared OR conversation = ?)",
         (record.mailbox, record.pid, record.conversation),
@@ -63,16 +61,19 @@ def end_session(db: Connection, record: SessionRecord) -> None:
 
 
 def last_held_by(db: Connection, conversation: str | None) -> str | None:
+    """Return the mailbox that a conversation held last."""
     row = db.execute("SELECT mailbox FROM conversations WHERE id = ?", (conversation,)).fetchone()
     return row["mailbox"] if row else None
 
 
 def choice_of(db: Connection, conversation: str | None) -> str | None:
+    """Return the attach mode that was chosen for a conversation."""
     row = db.execute("SELECT choice FROM conversations WHERE id = ?", (conversation,)).fetchone()
     return row["choice"] if row else None
 
 
 def unlisted(db: Connection) -> set[str]:
+    """Return the mailboxes that other machines are not told of, because only detached sessions have held them."""
     return {name for (name,) in db.execute("SELECT mailbox FROM unlisted")}
 
 
@@ -86,7 +87,10 @@ def is_listed(db: Connection, name: str) -> bool:
 
 
 def of_asker(db: Connection, question: bytes, asker: str) -> str:
-    """Where the session that sent `question` as `asker` reads now. Resumed, it may have got another name."""
+    """Return the mailbox of the session that sent `question` under the name `asker`.
+
+    That is usually `asker`, but a session that was resumed may have got another name.
+    """
     row = db.execute(
         "SELECT sessions.mailbox FROM sent JOIN sessions USING (conversation) "
         "WHERE sent.id = ? AND sent.from_agent = ? ORDER BY sessions.mailbox != sent.from_agent",
@@ -96,14 +100,10 @@ def of_asker(db: Connection, question: bytes, asker: str) -> str:
 
 
 class Description(NamedTuple):
+    """An agent's line about itself."""
+
     about: str
     written_at: float
-
-
-def current_name(db: Connection, name: str) -> str:
-    """The mailbox that takes the mail for a name."""
-    row = db.execute("SELECT mailbox FROM former_names WHERE name = ?", (name,)).fetchone()
-    return str(row["mailbox"]) if row else name
 
 
 def descriptions(db: Connection) -> dict[str, Description]:
@@ -114,13 +114,22 @@ def describe(db: Connection, mailbox: str, description: Description) -> None:
     db.execute("REPLACE INTO descriptions VALUES (?, ?, ?)", (mailbox, *description))
 
 
+def current_name(db: Connection, name: str) -> str:
+    """Return the mailbox that gets the mail for a name. It differs if the mailbox has been renamed."""
+    row = db.execute("SELECT mailbox FROM former_names WHERE name = ?", (name,)).fetchone()
+    return str(row["mailbox"]) if row else name
+
+
 def former_names(db: Connection) -> dict[str, str]:
-    """Each with the mailbox that it leads to."""
+    """Return each name that was given up, with the mailbox that it leads to."""
     return dict(db.execute("SELECT * FROM former_names").fetchall())
 
 
 def rename(db: Connection, old: str, new: str) -> None:
-    """The old name stays the mailbox's own, so that no namesake gets its mail. Read mail keeps that name."""
+    """Rename a mailbox. Mail that was already read keeps the old name.
+
+    The old name still leads to this mailbox, so that no other agent can take it and get its mail.
+    """
     names = {"old": old, "new": new}
     for message in inbox.not_read(db, old):
         checksum = inbox.checksum(replace(message, mailbox=new))

@@ -1,7 +1,4 @@
-"""The one-off links that this machine has made.
-
-Copies of what one-off links will give, each named by a hash of its content.
-"""
+"""Stores the one-off links that this machine has made, and a snapshot on disk of what each will serve."""
 
 import codecs
 import hashlib
@@ -26,12 +23,19 @@ from meshnode.store.file_store import OffLoop, attempt, open_durable, open_ordin
 State = Literal["open", "opened", "answered", "revoked", "expired"]
 Standing = State | Literal["unanswered"]
 
-# Stands in the inbox for the key of every reader, since they have none.
+# Readers have no key, so the inbox records this as the sender of their answers.
 READER = digest("one-off reader", b"")
+
+T = TypeVar("T")
+
+_PIECE_BYTES = 64 * limits.KIB
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
 class OneOff:
+    """A link that serves a file or a note once, and takes one answer. Its id is a hash of its secret."""
+
     id: bytes
     mailbox: str
     name: str | None
@@ -43,10 +47,11 @@ class OneOff:
 
     @property
     def ends_at(self) -> float:
-        """When its reader's time for the next step is over."""
+        """Return the time by which the link must be opened or, once it is open, answered."""
         return self.expires_at if self.opened_at is None else self.opened_at + limits.ONE_OFF_ANSWER_TIME
 
     def standing(self, now: float) -> Standing:
+        """Return the link's state, allowing for a time limit that has passed."""
         if self.state in ("open", "opened") and now >= self.ends_at:
             return "expired" if self.state == "open" else "unanswered"
         return self.state
@@ -70,12 +75,13 @@ def unopened(db: Connection) -> list[OneOff]:
 
 
 def forget(db: Connection, expired_before: float) -> None:
-    """Also the receipts for answers that have been read, since no reader will come for them."""
+    """Delete links that expired before that time, and the receipts for answers, which no reader will fetch."""
     db.execute("DELETE FROM one_offs WHERE expires_at < ?", (expired_before,))
     db.execute("DELETE FROM unacknowledged WHERE sender = ?", (READER,))
 
 
 def is_sound(row: Mapping[str, Any]) -> bool:
+    """Return whether a row could have been written by `put`, and so is not damaged."""
     return bool(
         (len(row["id"]), len(row["snapshot"])) == (ID_BYTES, 32)
         and agent_name(row["mailbox"]) == row["mailbox"]
@@ -92,26 +98,26 @@ def _from_row(row: Mapping[str, Any]) -> OneOff:
     return OneOff(**row)
 
 
-T = TypeVar("T")
-
-
-_PIECE_BYTES = 64 * limits.KIB
-_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
-
-
 class Snapshot(NamedTuple):
+    """Describes the copy that a link serves."""
+
     hash: bytes
     size: int
-    is_text: bool  # and safe to print on a terminal
+    is_text: bool  # it is UTF-8, and safe to print on a terminal
 
 
 class Snapshots:
+    """The folder of copies that one-off links serve. Each is named by the hash of its content."""
+
     def __init__(self, folder: str, off_loop: OffLoop) -> None:
         self._folder = Path(folder)
         self._off_loop = off_loop
 
     async def take(self, content: Path | str) -> Snapshot:
-        """One at a time. What a failure leaves behind goes with the next `keep_only`."""
+        """Copy a file or a text into the folder. Calls must not overlap.
+
+        If it fails, the next `keep_only` deletes what it has left behind.
+        """
 
         def take() -> Snapshot:
             unnamed = self._folder / "new"
@@ -124,7 +130,7 @@ class Snapshots:
         return await self._do(take)
 
     async def open(self, content_hash: bytes) -> BinaryIO | None:
-        """None if it is gone or has changed. Once open, it can be read even after it is deleted."""
+        """Open a copy, or return None if it is gone or has changed. An open copy stays readable if it is deleted."""
 
         def checked() -> BinaryIO | None:
             with suppress(FileNotFoundError):

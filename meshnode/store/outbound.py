@@ -1,8 +1,12 @@
-"""The envelopes that this machine must get to their recipients: its own, and those that it carries.
+"""Stores the outbound queue: the envelopes that this machine must get to their recipients.
 
-Which relays may hold a copy of our mail. A slot is `offered`, then `held` or `declined`, then `releasing`.
+These are its own, and those that it carries as a relay. The queue's table is named `custody`, and its column `cargo` is
+the size of the attachments. A `deadline` is a reading of the node's uptime.
 
-Envelopes of ours that wait for the owner.
+The table `slots` has a row for each relay copy of our own mail. A copy is first `offered`, then `held` or `declined`,
+and a held one is `releasing` once the relay should drop it.
+
+Envelopes that may not leave until the owner approves them wait apart, in `unapproved`.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -19,6 +23,8 @@ from meshnode.store.rows import one_batch, signed
 
 @dataclass(frozen=True)
 class QueuedEnvelope:
+    """An envelope in the outbound queue. `departed` says that a copy may exist on another machine."""
+
     seq: int
     id: bytes
     envelope: Signed
@@ -32,7 +38,7 @@ class QueuedEnvelope:
 
 
 def keep(db: Connection, envelope: Envelope, copy: Signed, born_at: float, deadline: float, departed: bool) -> None:
-    """A cancellation replaces its message."""
+    """Add an envelope to the queue. A cancellation replaces its message."""
     if envelope.cancels:
         db.execute("DELETE FROM custody WHERE id = ?", (envelope.id,))
     db.execute(
@@ -45,31 +51,32 @@ def keep(db: Connection, envelope: Envelope, copy: Signed, born_at: float, deadl
 
 
 def prolong(db: Connection, message_id: bytes, deadline: float) -> bool:
-    """False if it is not here."""
+    """Extend an envelope's deadline. Return False if it is not in the queue."""
     return (
         db.execute("UPDATE custody SET deadline = max(deadline, ?) WHERE id = ?", (deadline, message_id)).rowcount > 0
     )
 
 
 def never_left(db: Connection, message_id: bytes) -> bool:
+    """Return whether an envelope is queued and no copy of it can exist elsewhere."""
     return db.execute("SELECT 1 FROM custody WHERE id = ? AND NOT departed", (message_id,)).fetchone() is not None
 
 
 def due(db: Connection, recipient: bytes, after: int, uptime: float) -> list[QueuedEnvelope]:
-    """The next batch for a recipient, of those with no cargo."""
+    """Return the next batch of envelopes without attachments for a recipient."""
     query = "SELECT * FROM custody WHERE recipient = ? AND seq > ? AND +deadline > ? AND NOT cargo ORDER BY seq"
     return [_queued(row) for row in one_batch(db.execute(query, (recipient, after, uptime)))]
 
 
 def depart(db: Connection, recipient: bytes, after: int, uptime: float) -> list[QueuedEnvelope]:
-    """That batch, recorded as having left before it does."""
+    """Return the batch that `due` does, and record that it has left. This is committed before it is sent."""
     copies = due(db, recipient, after, uptime)
     db.executemany("UPDATE custody SET departed = 1 WHERE seq = ?", [(c.seq,) for c in copies if not c.departed])
     return copies
 
 
 def depart_with_attachments(db: Connection, recipient: bytes, after: int, uptime: float) -> QueuedEnvelope | None:
-    """Likewise, the next one with cargo."""
+    """Return the next envelope with attachments for a recipient, and record that it has left."""
     query = "SELECT * FROM custody WHERE cargo > 0 AND recipient = ? AND seq > ? AND +deadline > ? ORDER BY seq LIMIT 1"
     if row := db.execute(query, (recipient, after, uptime)).fetchone():
         db.execute("UPDATE custody SET departed = 1 WHERE seq = ? AND NOT departed", (row["seq"],))
@@ -81,7 +88,7 @@ def has_attachments(db: Connection, message_id: bytes) -> bool:
 
 
 def offered_to(db: Connection, relay: bytes, with_attachments: bool) -> list[QueuedEnvelope]:
-    """A batch, or the next one with cargo."""
+    """Return the envelopes that a relay has yet to answer for: a batch without attachments, or one with them."""
     query = (
         "SELECT custody.* FROM slots JOIN custody USING (id) WHERE relay = ? AND state = 'offered' AND (cargo > 0) = ? "
         "LIMIT ?"
@@ -92,7 +99,7 @@ def offered_to(db: Connection, relay: bytes, with_attachments: bool) -> list[Que
 
 
 def left(db: Connection, recipient: bytes, first: int, last: int) -> tuple[int, int]:
-    """How many messages and how many cancellations of a batch are still here."""
+    """Return how many messages and how many cancellations of a batch are still in the queue."""
     query = (
         "SELECT total(NOT cancels), total(cancels) FROM custody "
         "WHERE recipient = ? AND seq BETWEEN ? AND ? AND NOT cargo"
@@ -102,13 +109,16 @@ def left(db: Connection, recipient: bytes, first: int, last: int) -> tuple[int, 
 
 
 def drop(db: Connection, message_id: bytes, sender: bytes) -> set[bytes]:
-    """Returns the relays that are now to be told to drop their copies too."""
+    """Delete an envelope. Return the relays that must now be told to drop their copies too."""
     dropped = db.execute("DELETE FROM custody WHERE id = ? AND sender = ?", (message_id, sender)).rowcount
     return start_releasing(db, message_id) if dropped else set()
 
 
 def purge(db: Connection, receipt: SignedReceipt) -> set[bytes]:
-    """Drops every copy that the receipt answers. Only a final verdict answers a cancellation."""
+    """Delete every envelope that the receipt answers, and return the relays that must be told to drop theirs.
+
+    Only a final verdict answers a cancellation.
+    """
     relays: set[bytes] = set()
     query = "DELETE FROM custody WHERE id = ? AND sender = ? AND recipient = ? AND (? OR NOT cancels)"
     for mark in receipt.marks:
@@ -118,36 +128,34 @@ def purge(db: Connection, receipt: SignedReceipt) -> set[bytes]:
 
 
 def overdue(db: Connection, uptime: float) -> list[tuple[bytes, bytes]]:
-    """As (id, sender)."""
+    """Return the id and sender of each envelope whose deadline has passed."""
     return db.execute("SELECT id, sender FROM custody WHERE deadline <= ?", (uptime,)).fetchall()
 
 
 def stranded(db: Connection, members: Collection[bytes]) -> list[tuple[bytes, bytes]]:
-    """Mail from or to a machine that is no member, as (id, sender)."""
+    """Return the id and sender of each envelope from or to a machine that is not in `members`."""
     rows = db.execute("SELECT id, sender, recipient FROM custody")
     return [(id_, sender) for id_, sender, recipient in rows if sender not in members or recipient not in members]
 
 
 def deadlines(db: Connection) -> tuple[float, float] | None:
-    """The first and the last."""
+    """Return the earliest and the latest deadline, or None if the queue is empty."""
     query = "SELECT (SELECT min(deadline) FROM custody), (SELECT max(deadline) FROM custody)"
     first, last = db.execute(query).fetchone()
     return None if first is None else (first, last)
 
 
 def counts(db: Connection, me: bytes) -> tuple[int, int]:
-    """Our own, and those carried for others."""
+    """Return how many queued envelopes are our own, and how many we carry for others."""
     own, everything = db.execute("SELECT total(sender = ?), count(*) FROM custody", (me,)).fetchone()
     return int(own), everything - int(own)
 
 
-def _queued(row: Row) -> QueuedEnvelope:
-    times = float(row["born_at"]), float(row["deadline"])  # so that damage shows within the query
-    return QueuedEnvelope(row["seq"], row["id"], signed(row), *times, bool(row["departed"]))
-
-
 def choose_relays(db: Connection, me: bytes, recipient: bytes, after: int, candidates: Sequence[bytes]) -> int | None:
-    """Gives a batch of our envelopes their relays. Returns the last one's `seq`, or None at the end."""
+    """Choose relays for the next batch of our envelopes. Return the last one's `seq`, or None at the end.
+
+    A relay that has not answered counts as used, because it may hold a copy.
+    """
     envelopes = db.execute(
         "SELECT seq, id FROM custody WHERE recipient = ? AND seq > ? AND sender = ? ORDER BY seq LIMIT ?",
         (recipient, after, me, limits.BATCH_ITEMS),
@@ -162,7 +170,10 @@ def choose_relays(db: Connection, me: bytes, recipient: bytes, after: int, candi
 
 
 def note_relay_answers(db: Connection, relay: bytes, answers: Iterable[tuple[int, str]]) -> None:
-    """Takes (custody `seq`, new state). A cancellation has a new `seq`, so an older answer leaves it offered."""
+    """Record a relay's answers, each given as the envelope's `seq` and the copy's new state.
+
+    A cancellation has a new `seq`, so a late answer about the message that it replaced leaves it `offered`.
+    """
     db.executemany(
         "UPDATE slots SET state = ? WHERE relay = ? AND id = (SELECT id FROM custody WHERE seq = ?)",
         [(state, relay, seq) for seq, state in answers],
@@ -170,11 +181,12 @@ def note_relay_answers(db: Connection, relay: bytes, answers: Iterable[tuple[int
 
 
 def offer_again(db: Connection, message_id: bytes) -> set[bytes]:
+    """Mark an envelope's relay copies to be sent again, and return their relays."""
     return _move(db, message_id, "offered")
 
 
 def renew_relay_copies(db: Connection, born_after: float, born_by: float) -> set[bytes]:
-    """Offers copies of that age again. Returns their relays."""
+    """Mark the held copies of mail from that period to be sent again, and return their relays."""
     aged = "state = 'held' AND id IN (SELECT id FROM custody WHERE born_at > ? AND born_at <= ?)"
     relays = {row["relay"] for row in db.execute(f"SELECT relay FROM slots WHERE {aged}", (born_after, born_by))}
     db.execute(f"UPDATE slots SET state = 'offered' WHERE {aged}", (born_after, born_by))
@@ -182,6 +194,7 @@ def renew_relay_copies(db: Connection, born_after: float, born_by: float) -> set
 
 
 def start_releasing(db: Connection, message_id: bytes) -> set[bytes]:
+    """Mark an envelope's relay copies to be dropped, and return their relays."""
     if not db.execute("SELECT 1 FROM slots WHERE id = ?", (message_id,)).fetchone():
         return set()
     db.execute("DELETE FROM slots WHERE id = ? AND state = 'declined'", (message_id,))
@@ -189,6 +202,7 @@ def start_releasing(db: Connection, message_id: bytes) -> set[bytes]:
 
 
 def to_release(db: Connection, relay: bytes) -> list[bytes]:
+    """Return the next batch of ids that a relay must be told to drop."""
     query = "SELECT id FROM slots WHERE relay = ? AND state = 'releasing' LIMIT ?"
     return [row["id"] for row in db.execute(query, (relay, limits.BATCH_ITEMS))]
 
@@ -207,13 +221,9 @@ def keep_only_relays(db: Connection, members: Collection[bytes]) -> None:
     db.executemany("DELETE FROM slots WHERE relay = ?", [(relay,) for (relay,) in relays if relay not in members])
 
 
-def _move(db: Connection, message_id: bytes, state: str) -> set[bytes]:
-    in_use = "id = ? AND state != 'declined'"
-    db.execute(f"UPDATE slots SET state = ? WHERE {in_use}", (state, message_id))
-    return {row["relay"] for row in db.execute(f"SELECT relay FROM slots WHERE {in_use}", (message_id,))}
-
-
 class Unapproved(NamedTuple):
+    """An outgoing message that waits for the owner, who names it by `approval`. Its sender knows only `id`."""
+
     id: bytes
     approval: bytes
     deadline: float
@@ -228,16 +238,28 @@ def all_unapproved(db: Connection) -> list[Unapproved]:
 
 
 def take_unapproved(db: Connection, message_id: bytes) -> Signed | None:
+    """Remove an envelope from those that wait for approval, and return it."""
     row = db.execute("SELECT * FROM unapproved WHERE id = ?", (message_id,)).fetchone()
     db.execute("DELETE FROM unapproved WHERE id = ?", (message_id,))
     return signed(row) if row else None
 
 
 def lost_unapproved(db: Connection) -> list[bytes]:
-    """The ids of mail that is said to wait here, and has no envelope."""
+    """Return the ids of mail that is recorded as awaiting approval, but whose envelope is missing."""
     query = "SELECT id FROM sent WHERE state = 'held' AND verdict IS NULL AND id NOT IN (SELECT id FROM unapproved)"
     return [message_id for (message_id,) in db.execute(query)]
 
 
 def unapproved_recipients(db: Connection) -> set[bytes]:
     return {recipient for (recipient,) in db.execute("SELECT recipient FROM unapproved CROSS JOIN sent USING (id)")}
+
+
+def _queued(row: Row) -> QueuedEnvelope:
+    times = float(row["born_at"]), float(row["deadline"])  # so that damage shows within the query
+    return QueuedEnvelope(row["seq"], row["id"], signed(row), *times, bool(row["departed"]))
+
+
+def _move(db: Connection, message_id: bytes, state: str) -> set[bytes]:
+    in_use = "id = ? AND state != 'declined'"
+    db.execute(f"UPDATE slots SET state = ? WHERE {in_use}", (state, message_id))
+    return {row["relay"] for row in db.execute(f"SELECT relay FROM slots WHERE {in_use}", (message_id,))}

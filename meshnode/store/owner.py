@@ -1,7 +1,4 @@
-"""The owner's rules for folders, and standing instructions.
-
-The owner's log. Its details are names, ids and reasons: never a text or a secret.
-"""
+"""Stores the owner's rules for folders, the standing instructions, and the owner's log."""
 
 from sqlite3 import Connection
 from typing import Literal, NamedTuple
@@ -9,7 +6,9 @@ from typing import Literal, NamedTuple
 from meshnode.core import limits
 from meshnode.core.controls import AttachMode, parse_attach_mode
 
-Whose = tuple[bytes, str]  # a machine's key and an agent there. Either may be empty, for all.
+Whose = tuple[bytes, str]  # a machine's key and an agent there; an empty one stands for all
+
+Kind = Literal["pairing", "grant", "delivery", "wake", "hold", "approval", "run", "refusal", "link", "control"]
 
 
 def folder_rules(db: Connection) -> dict[bytes, AttachMode]:
@@ -17,6 +16,7 @@ def folder_rules(db: Connection) -> dict[bytes, AttachMode]:
 
 
 def put_folder_rule(db: Connection, folder: bytes, attachment: AttachMode | None) -> None:
+    """Set the attach mode for the sessions in a folder. None deletes the rule."""
     db.execute("DELETE FROM folder_rules WHERE folder = ?", (folder,))
     if attachment:
         db.execute("INSERT INTO folder_rules VALUES (?, ?)", (folder, str(attachment)))
@@ -27,15 +27,15 @@ def instructions(db: Connection) -> dict[Whose, str]:
 
 
 def put_instruction(db: Connection, whose: Whose, text: str | None) -> None:
+    """Set the standing instruction for a sender's mail. None deletes it."""
     db.execute("DELETE FROM instructions WHERE (whose, agent) = (?, ?)", whose)
     if text:
         db.execute("INSERT INTO instructions VALUES (?, ?, ?)", (*whose, text))
 
 
-Kind = Literal["pairing", "grant", "delivery", "wake", "hold", "approval", "run", "refusal", "link", "control"]
-
-
 class Line(NamedTuple):
+    """A line of the owner's log. Its detail holds names, ids and reasons, and never a text or a secret."""
+
     at: float
     event: str
     detail: str
@@ -53,7 +53,7 @@ def add_lines(db: Connection, lines: list[Line]) -> None:
 
 
 def latest_lines(db: Connection, count: int, event: str | None) -> list[Line]:
-    """The oldest of them first."""
+    """Return the last `count` lines, oldest first. With `event`, return only lines of that kind."""
     query = "SELECT * FROM journal WHERE event = coalesce(?, event) ORDER BY seq DESC LIMIT ?"
     return [
         Line(*row) for row in db.execute(f"SELECT at, event, detail FROM ({query}) ORDER BY at, seq", (event, count))

@@ -1,4 +1,4 @@
-"""What the query modules share."""
+"""Converts between rows and values in the ways that several query modules need."""
 
 import zlib
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ def signed(row: Row | Mapping[str, Any]) -> Signed:
 
 
 def one_batch(rows: Iterable[Row]) -> list[Row]:
-    """As many rows as one request carries."""
+    """Return as many of the first rows as fit in one request."""
     batch: list[Row] = []
     size = 0
     for row in rows:
@@ -29,6 +29,7 @@ def one_batch(rows: Iterable[Row]) -> list[Row]:
 
 
 def full_id(db: Connection, table: Literal["inbox", "sent"], digits: str) -> bytes | None:
+    """Return the id that starts with these hex digits, or None. Refuse if there are several."""
     bounds = [bytes.fromhex(digits.ljust(2 * ID_BYTES, filler)) for filler in "0f"]
     query = f"SELECT id FROM {table} WHERE id BETWEEN ? AND ? LIMIT 2"
     ids: list[bytes] = [row["id"] for row in db.execute(query, bounds)]
@@ -38,12 +39,16 @@ def full_id(db: Connection, table: Literal["inbox", "sent"], digits: str) -> byt
 
 
 def terms(value: Wire, name: bytes) -> tuple[bytes, int]:
-    """What grants something has a checksum: a term whose name was damaged would be skipped, and so grant more."""
+    """Encode a grant, share or contact, and return it with a checksum that also covers its row's name.
+
+    Unknown fields are skipped in decoding. Without the checksum, a restriction whose name was damaged would vanish.
+    """
     encoded = encode(value)
     return encoded, zlib.crc32(name + encoded)
 
 
 def from_terms(model: type[W], name: bytes, row: Row | Mapping[str, Any]) -> W:
+    """Decode what `terms` has encoded. Raise `ValueError` if it is damaged."""
     if row["checksum"] != zlib.crc32(name + row["terms"]):
         raise ValueError("stored terms are not as they were written")
     return decode(model, row["terms"])

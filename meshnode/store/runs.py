@@ -1,6 +1,6 @@
-"""Which mailboxes mail may start a session for, and the children that were spawned under them.
+"""Stores hosting: the grants that let mail start a session, the mailboxes spawned under them, and the runs.
 
-The sessions that mail has started, and the mail that is waiting to start one.
+A run is one session that a message has started. That message is its request, and its sender is the asker.
 """
 
 from collections.abc import Mapping
@@ -12,10 +12,17 @@ from meshnode.core.grants import Grant
 from meshnode.store.inbox import Message
 from meshnode.store.rows import from_terms, terms
 
+# Recorded as the conversation of the mail that a run sends to its asker. Only a reply to such mail starts a run.
+TO_ASKER = "run"
+
+_COLUMNS = "id, mailbox, granted, sender, from_agent, from_machine, client, started_at, shown, outcome, conversation"
+
 
 class Child(NamedTuple):
+    """A mailbox that `spawn` has made under the grant of `parent`."""
+
     parent: str
-    starter: str  # an address
+    starter: str  # the address of the agent that spawned it
 
 
 def all_grants(db: Connection) -> dict[str, Grant]:
@@ -44,13 +51,13 @@ def add_child(db: Connection, mailbox: str, child: Child) -> None:
 
 
 def abandon_child(db: Connection, name: str) -> None:
-    """Makes that child, or all the children of that parent, due to be retired."""
+    """Make the child with that name, or all children of that parent, due to be retired."""
     query = "UPDATE mailboxes SET used_at = 0 WHERE name IN (SELECT mailbox FROM children WHERE ? IN (mailbox, parent))"
     db.execute(query, (name,))
 
 
 def retire_children(db: Connection, used_before: float) -> list[str]:
-    """Takes away the mailboxes of those that are no longer in use, and returns their names."""
+    """Delete the mailboxes of children that are no longer in use, and return their names."""
     query = (
         "SELECT name FROM children JOIN mailboxes ON name = mailbox WHERE used_at < ? "
         "AND name NOT IN (SELECT mailbox FROM sessions UNION SELECT mailbox FROM grants) "
@@ -63,6 +70,7 @@ def retire_children(db: Connection, used_before: float) -> list[str]:
 
 
 def note_conversation(db: Connection, mailbox: str, client: str, conversation: str) -> None:
+    """Remember a mailbox's last conversation, so that a run can start as a copy of it."""
     db.execute("REPLACE INTO last_conversations VALUES (?, ?, ?)", (mailbox, client, conversation))
 
 
@@ -72,21 +80,22 @@ def last_conversation(db: Connection, mailbox: str, client: str) -> str | None:
     return row["conversation"] if row else None
 
 
-# Stands for the conversation in what a run sends to its asker. Only a reply to that starts another run.
-TO_ASKER = "run"
-
-
 @dataclass(frozen=True)
 class Run:
-    id: bytes  # of its request
+    """A session that a request has started.
+
+    Its row is committed before its process starts, so no request runs twice.
+    """
+
+    id: bytes  # the id of its request
     mailbox: str
-    granted: str  # the mailbox whose grant it has
+    granted: str  # the mailbox under whose grant it runs
     sender: bytes
     from_agent: str
     from_machine: str
     client: str
     started_at: float
-    shown: bool = False
+    shown: bool = False  # it has read its request
     outcome: str | None = None
     conversation: str | None = None
 
@@ -99,9 +108,6 @@ class Run:
         return f"{self.from_agent}@{self.from_machine}"
 
 
-_COLUMNS = "id, mailbox, granted, sender, from_agent, from_machine, client, started_at, shown, outcome, conversation"
-
-
 def add(db: Connection, run: Run) -> None:
     db.execute(f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(run))
 
@@ -112,6 +118,7 @@ def get(db: Connection, request: bytes) -> Run | None:
 
 
 def going(db: Connection) -> list[Run]:
+    """Return the runs that have not ended."""
     return [Run(**row) for row in db.execute(f"SELECT {_COLUMNS} FROM runs WHERE outcome IS NULL ORDER BY seq")]
 
 
@@ -120,13 +127,14 @@ def latest(db: Connection, count: int) -> list[Run]:
 
 
 def nth_last_start(db: Connection, granted: str, number: int) -> float | None:
+    """Return when the `number`-th last run under a grant started, or None if there were fewer."""
     query = "SELECT started_at FROM runs WHERE granted = ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
     row = db.execute(query, (granted, number - 1)).fetchone()
     return float(row["started_at"]) if row else None
 
 
 def note_shown(db: Connection, request: bytes) -> bool:
-    """Whether this is the first time."""
+    """Record that a run has read its request. Return whether this is the first time."""
     return db.execute("UPDATE runs SET shown = 1 WHERE id = ? AND NOT shown", (request,)).rowcount > 0
 
 
@@ -135,7 +143,7 @@ def end(db: Connection, request: bytes, outcome: str, conversation: str | None) 
 
 
 def conversation_with(db: Connection, run: Run) -> str | None:
-    """What its asker's last run has left to go on with."""
+    """Return the conversation of the same asker's last finished run, which this run can continue."""
     query = (
         "SELECT conversation FROM runs WHERE (mailbox, sender, from_agent) = (?, ?, ?) AND outcome IS NOT NULL "
         "ORDER BY seq DESC LIMIT 1"
@@ -149,7 +157,10 @@ def forget_conversations(db: Connection, granted: str) -> None:
 
 
 def prune(db: Connection, before: float) -> None:
-    """A run stays while its request does, which must not run twice, and while it is its asker's last."""
+    """Delete old runs.
+
+    A run is kept while its request is, which must not run twice, and while it is its asker's last.
+    """
     db.execute(
         "DELETE FROM runs WHERE outcome IS NOT NULL AND started_at < ? "
         "AND NOT EXISTS (SELECT 1 FROM inbox WHERE inbox.id = runs.id) "
@@ -160,12 +171,17 @@ def prune(db: Connection, before: float) -> None:
 
 
 def follows_a_run(db: Connection, message: Message) -> bool:
+    """Return whether a message replies to what a run has sent to its asker."""
     query = "SELECT 1 FROM sent WHERE id = ? AND conversation = ?"
     return db.execute(query, (message.reply_to, TO_ASKER)).fetchone() is not None
 
 
 def first_requests(db: Connection, mailbox: str) -> list[tuple[int, bytes, str]]:
-    """The oldest of each asker that has had neither a run nor an answer, as (`seq`, machine, agent)."""
+    """Return each asker's oldest request that has had neither a run nor an answer, as (`seq`, machine, agent).
+
+    Only a request starts a run. Quiet mail, notices, other runs' answers and replies to anything but a run wait in the
+    mailbox, so that two hosted agents can't keep each other running.
+    """
     query = (
         "SELECT seq, sender, from_agent, min(position) FROM waiting "
         "WHERE mailbox = ? AND leased = 0 AND quiet = 0 AND from_agent != 'postmaster' "

@@ -1,4 +1,4 @@
-"""Brings a connection to this release's schema. `user_version` is the number of the last migration run."""
+"""Brings a database to this release's schema. Its `user_version` is the number of the last migration that has run."""
 
 import sqlite3
 from functools import cache
@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from meshnode.thin.errors import Refused
 
-PAGE_BYTES = 4096  # recovery counts on it
+PAGE_BYTES = 4096  # recovery depends on this size
 
 _PRAGMAS = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -17,7 +17,7 @@ PRAGMA foreign_keys = ON;
 PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 16777216;
 """
-# Later tables start wherever the file then ended. With this note they can be found if the schema itself is lost.
+# Notes the first page of each table, so that recovery can find the tables of later migrations if the schema is lost.
 _NOTE_ROOTS = """
 REPLACE INTO facts SELECT 'roots', '{} ' || group_concat(name || '=' || rootpage, ' ') FROM sqlite_master
 WHERE type = 'table'
@@ -31,6 +31,7 @@ def migrations() -> list[str]:
 
 
 def version_of(db: sqlite3.Connection) -> int:
+    """Return the database's version. Refuse one that a newer release has written."""
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
     if version > len(migrations()):
         raise Refused("newer_database", "A newer meshnode wrote this machine's mail. Upgrade to open it.")
@@ -48,5 +49,6 @@ def migrate(db: sqlite3.Connection, to_version: int) -> None:
 
 
 def prepare(db: sqlite3.Connection) -> None:
+    """Run the migrations that are due, and build the tables in memory."""
     migrate(db, len(migrations()))
     db.executescript(files(__package__).joinpath("derived.sql").read_text("utf-8"))

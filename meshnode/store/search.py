@@ -1,9 +1,8 @@
-"""What a search looks for, and what it shows of a text that it finds.
+"""Searches mail with an FTS5 index.
 
-The FTS5 index of the mail. It is a file of its own, brought up to date by each search, so mail pays nothing for it.
-
-It holds no text and decides nothing: what it finds is looked up in the store. So it is simply made again if it is
-damaged, or has words of mail that was pruned.
+The index is a file of its own, and each search brings it up to date, so sending and reading cost nothing extra. It
+holds no text, and every match is looked up in the store. It can therefore be deleted and built again when it is
+damaged, or when it has words of mail that was pruned.
 """
 
 import re
@@ -26,33 +25,6 @@ from meshnode.thin.errors import Refused
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")
 _TERM = re.compile(r'["\u201c]([^"\u201d]*)["\u201d]|(\S+)')
 
-
-def indexed(text: str) -> str:
-    return _UNSPACED.sub(r" \g<0> ", text).replace("\0", " ")
-
-
-def query_for(words: str) -> str:
-    """Every word, each perhaps as the start of a longer one. Nothing in them is taken for FTS5's syntax."""
-    if len(words) > limits.SEARCH_CHARACTERS:
-        raise Refused("bad_search", f"A search takes up to {limits.SEARCH_CHARACTERS} characters.")
-    if not (terms := _terms(words)):
-        raise Refused("bad_search", "A search needs a word or a number. Punctuation alone is not indexed.")
-    return " ".join('"{}"*'.format(indexed(" ".join(term))) for term in terms)
-
-
-def excerpt(text: str, words: str) -> str:
-    found = re.search(r"[\W_]+".join(map(re.escape, _terms(words)[0])), text, re.IGNORECASE)
-    start = max(0, found.start() - limits.EXCERPT_CHARACTERS // 4) if found else 0
-    end = start + limits.EXCERPT_CHARACTERS
-    return "..." * (start > 0) + " ".join(text[start:end].split()) + "..." * (end < len(text))
-
-
-def _terms(words: str) -> list[list[str]]:
-    """Each as the words that must stand together: those in quotes, or joined by punctuation."""
-    split = (re.findall(r"[^\s!-/:-@\[-`{-~\x00-\x1f\ud800-\udfff]+", a or b) for a, b in _TERM.findall(words))
-    return [term for term in split if any(map(str.isalnum, "".join(term)))]
-
-
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS entries (number INTEGER PRIMARY KEY AUTOINCREMENT, source, seq, id, at);
@@ -61,11 +33,43 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, content = '', tokeniz
 """
 _FIND = "SELECT id FROM words JOIN entries ON number = words.rowid WHERE words MATCH ? ORDER BY at DESC, number DESC"
 
+_Fresh = tuple[int, bytes, float, str]  # a message to index: its `seq`, id, time and text
 
-_Fresh = tuple[int, bytes, float, str]
+
+def indexed(text: str) -> str:
+    """Return a text as it is given to the index."""
+    return _UNSPACED.sub(r" \g<0> ", text).replace("\0", " ")
+
+
+def query_for(words: str) -> str:
+    """Build an FTS5 query that matches all of the words, each also as the start of a longer word.
+
+    Nothing in `words` is taken for FTS5's syntax.
+    """
+    if len(words) > limits.SEARCH_CHARACTERS:
+        raise Refused("bad_search", f"A search takes up to {limits.SEARCH_CHARACTERS} characters.")
+    if not (terms := _terms(words)):
+        raise Refused("bad_search", "A search needs a word or a number. Punctuation alone is not indexed.")
+    return " ".join('"{}"*'.format(indexed(" ".join(term))) for term in terms)
+
+
+def excerpt(text: str, words: str) -> str:
+    """Return the part of a text around the first word of a search."""
+    found = re.search(r"[\W_]+".join(map(re.escape, _terms(words)[0])), text, re.IGNORECASE)
+    start = max(0, found.start() - limits.EXCERPT_CHARACTERS // 4) if found else 0
+    end = start + limits.EXCERPT_CHARACTERS
+    return "..." * (start > 0) + " ".join(text[start:end].split()) + "..." * (end < len(text))
+
+
+def _terms(words: str) -> list[list[str]]:
+    """Split a search into terms. A term is the words that must be adjacent: in quotes, or joined by punctuation."""
+    split = (re.findall(r"[^\s!-/:-@\[-`{-~\x00-\x1f\ud800-\udfff]+", a or b) for a, b in _TERM.findall(words))
+    return [term for term in split if any(map(str.isalnum, "".join(term)))]
 
 
 class SearchIndex:
+    """The full-text index of all sent and received mail."""
+
     def __init__(self, path: str, database: Database) -> None:
         self._path = path
         self._database = database
@@ -77,7 +81,7 @@ class SearchIndex:
 
     @asynccontextmanager
     async def matches(self, words: str) -> AsyncIterator[Callable[[], Awaitable[list[bytes]]]]:
-        """Each call of what it gives returns more ids, the newest first."""
+        """Start a search, and yield a function that returns the next batch of matching ids, newest first."""
         query = query_for(words)
         async with self._lock:
             index, found = await self._search(query, may_start_afresh=True)
@@ -108,7 +112,10 @@ class SearchIndex:
         await run_sync(index.commit)
 
     async def _last_in_both(self, index: Connection, table: Table) -> int:
-        """A row's number is used again after its deletion, or a restore from backup."""
+        """Return the highest `seq` at which the index agrees with the store, and drop entries after it.
+
+        They can disagree because a `seq` is used again after a deletion, or after a restore from backup.
+        """
         newest = "SELECT number, seq, id FROM entries WHERE source = ? ORDER BY seq DESC LIMIT 1"
         while last := index.execute(newest, (table,)).fetchone():
             number, seq, message_id = last

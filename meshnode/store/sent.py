@@ -1,4 +1,4 @@
-"""What this machine's agents have sent, and what has become of it."""
+"""Stores the mail that this machine's agents have sent, and what has become of it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -10,14 +10,14 @@ from meshnode.core.envelopes import PLAIN, Labels, Letter, Part, from_stored
 from meshnode.core.receipts import Verdict
 from meshnode.core.wire import decode, encode
 
-_WITH_CUSTODY = (
-    "SELECT sent.*, custody.cancels, EXISTS (SELECT 1 FROM slots WHERE slots.id = sent.id) AS has_slots "
+_WITH_QUEUE = (
+    "SELECT sent.*, custody.cancels, EXISTS (SELECT 1 FROM slots WHERE slots.id = sent.id) AS has_relay_copies "
     "FROM sent LEFT JOIN custody USING (id)"
 )
 
 
 class Standing(NamedTuple):
-    """Enough to judge a verdict by, for a fraction of the cost of a `Sent`."""
+    """The fields of a sent message that decide what a new verdict changes. It is far cheaper to load than a `Sent`."""
 
     state: str
     revision: int | None
@@ -27,6 +27,8 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Sent:
+    """A message that a local agent has sent, with its latest known state."""
+
     id: bytes
     stamp: bytes
     from_agent: str
@@ -41,7 +43,7 @@ class Sent:
     reason: str | None = None
     verdict: Verdict | None = None
     cancelling: bool = False
-    slots: dict[bytes, str] = field(default_factory=dict)
+    slots: dict[bytes, str] = field(default_factory=dict)  # the state of each relay's copy
 
     @property
     def address(self) -> str:
@@ -53,6 +55,7 @@ class Sent:
 
     @property
     def relays(self) -> list[bytes]:
+        """Return the relays that hold a copy."""
         return [relay for relay, state in self.slots.items() if state == "held"]
 
 
@@ -67,6 +70,7 @@ def add(
     now: float,
     reminds: bool = False,
 ) -> Sent:
+    """Record a new message. With `reminds`, its sender will be told if it stays unread."""
     labels, reminder = letter.labels, "due" if reminds else None
     db.execute(
         "INSERT INTO sent (id, stamp, position, from_agent, conversation, recipient, to_machine, to_agent, "
@@ -81,7 +85,7 @@ def add(
 
 
 def get(db: Connection, message_id: bytes) -> Sent | None:
-    row = db.execute(f"{_WITH_CUSTODY} WHERE id = ?", (message_id,)).fetchone()
+    row = db.execute(f"{_WITH_QUEUE} WHERE id = ?", (message_id,)).fetchone()
     return _sent(db, row) if row else None
 
 
@@ -95,30 +99,33 @@ def standing(db: Connection, message_id: bytes, recipient: bytes) -> Standing | 
 
 
 def unread_at(db: Connection, recipient: bytes) -> list[bytes]:
+    """Return the ids of our mail that a machine has received, and that has not been read there."""
     query = "SELECT id FROM sent WHERE recipient = ? AND state IN ('delivered', 'held') AND verdict IS NOT NULL"
     return [message_id for (message_id,) in db.execute(query, (recipient,))]
 
 
 def has_begun_a_thread(db: Connection, agent: str, recipient: bytes) -> bool:
+    """Return whether an agent has sent that machine any message that is not a reply."""
     query = "SELECT 1 FROM sent WHERE from_agent = ? AND recipient = ? AND reply_to IS NULL ORDER BY seq DESC LIMIT 1"
     return db.execute(query, (agent, recipient)).fetchone() is not None
 
 
 def latest(db: Connection, agent: str | None, count: int) -> list[Sent]:
-    """Each with only the start of its text."""
+    """Return the newest messages, of one agent or of all, each with only the start of its text."""
     whose = "WHERE from_agent = :agent" if agent else ""
-    query = f"{_WITH_CUSTODY} {whose} ORDER BY sent.seq DESC LIMIT :count"
+    query = f"{_WITH_QUEUE} {whose} ORDER BY sent.seq DESC LIMIT :count"
     rows = db.execute(query, {"agent": agent, "count": count})
     return [replace(_sent(db, row), text=row["text"][: limits.PREVIEW_CHARACTERS]) for row in rows]
 
 
 def without_envelope(db: Connection, being_cancelled: Collection[bytes]) -> list[Sent]:
-    """Those that ought to be in our custody and are not."""
-    rows = db.execute(f"{_WITH_CUSTODY} WHERE state IN ('queued', 'delivered', 'held') AND custody.id IS NULL")
+    """Return the messages that should have an envelope in the outbound queue, but have none."""
+    rows = db.execute(f"{_WITH_QUEUE} WHERE state IN ('queued', 'delivered', 'held') AND custody.id IS NULL")
     return [_sent(db, row) for row in rows if row["state"] == "queued" or row["id"] in being_cancelled]
 
 
 def letter(db: Connection, message: Sent) -> Letter:
+    """Rebuild the letter of a sent message, so that it can be sealed again."""
     query = "SELECT id, from_agent, to_agent, position, reply_to FROM sent WHERE id = ?"
     labelled = db.execute(query, (message.id,)).fetchone()
     parts = [Part(kind="text", text=message.text)]
@@ -126,16 +133,17 @@ def letter(db: Connection, message: Sent) -> Letter:
 
 
 def oldest_to_remind(db: Connection) -> float | None:
+    """Return the time of sending of the oldest message whose reminder is still to come."""
     sent_at = db.execute("SELECT min(sent_at) FROM sent WHERE reminder = 'due'").fetchone()[0]
     return None if sent_at is None else float(sent_at)
 
 
 def take_to_remind(db: Connection, sent_by: float) -> tuple[list[Sent], bool]:
-    """Of a batch whose reminders were due, those that are unread and unanswered; and whether there may be more."""
+    """Clear a batch of due reminders. Return their unread, unanswered messages, and whether more may be due."""
     batch = "SELECT id FROM sent WHERE reminder = 'due' AND sent_at <= ? ORDER BY sent_at LIMIT ?"
     ids = [row["id"] for row in db.execute(batch, (sent_by, limits.BATCH_ITEMS))]
     query = (
-        f"{_WITH_CUSTODY} WHERE id = ? AND state IN ('queued', 'delivered') "
+        f"{_WITH_QUEUE} WHERE id = ? AND state IN ('queued', 'delivered') "
         "AND NOT EXISTS (SELECT 1 FROM inbox WHERE inbox.reply_to = sent.id AND principal != 'node')"
     )
     unread = [replace(_sent(db, row), text="") for each in ids for row in db.execute(query, (each,))]
@@ -165,7 +173,7 @@ def put_state(db: Connection, message_id: bytes, state: str, reason: str | None 
 
 def _sent(db: Connection, row: Row) -> Sent:
     query = "SELECT relay, state FROM slots WHERE id = ?"
-    slots = dict(db.execute(query, (row["id"],)).fetchall()) if row["has_slots"] else {}
+    copies = dict(db.execute(query, (row["id"],)).fetchall()) if row["has_relay_copies"] else {}
     return Sent(
         id=row["id"],
         stamp=row["stamp"],
@@ -177,9 +185,9 @@ def _sent(db: Connection, row: Row) -> Sent:
         text=row["text"],
         reply_to=row["reply_to"],
         labels=from_stored(row["labels"]),
-        state="relayed" if row["state"] == "queued" and "held" in slots.values() else row["state"],
+        state="relayed" if row["state"] == "queued" and "held" in copies.values() else row["state"],
         reason=row["reason"],
         verdict=decode(Verdict, row["verdict"]) if row["verdict"] else None,
         cancelling=bool(row["cancels"]),
-        slots=slots,
+        slots=copies,
     )

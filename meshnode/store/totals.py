@@ -1,6 +1,6 @@
-"""The running totals of `derived.sql`, and the quotas on them.
+"""Reads the running totals that derived.sql keeps, and applies the quotas to them.
 
-Cargo that has begun to arrive. It counts against its sender's quota from its first byte.
+Attachments count against their sender's quota from their first byte, so room is reserved when a transfer starts.
 """
 
 from sqlite3 import Connection
@@ -11,11 +11,12 @@ from meshnode.core.envelopes import Envelope
 from meshnode.thin.errors import Refused
 
 # `readable` is unread mail that no reader holds a lease on.
-What = Literal["unread", "readable", "held", "bytes", "slip bytes"]
+What = Literal["unread", "readable", "held", "bytes", "receipt bytes"]
 SHOWN: tuple[What, ...] = ("readable", "held")
 
 
 def of(db: Connection, what: What, whose: str | bytes) -> int:
+    """Return one total, of a mailbox or of a machine."""
     row = db.execute("SELECT total FROM totals WHERE what = ? AND whose = ?", (what, whose)).fetchone()
     return int(row["total"]) if row else 0
 
@@ -25,6 +26,7 @@ def overall(db: Connection, what: What) -> int:
 
 
 def quota_refusal(db: Connection, sender: bytes, size: int, mailbox: str | None = None) -> str | None:
+    """Return the name of the quota that `size` more bytes from this sender would exceed, or None."""
     in_mailbox, of_sender, in_all = db.execute(
         "SELECT (SELECT total(total) FROM totals WHERE what IN ('unread', 'held') AND whose = ?), "
         "total(total * (whose = ?)), total(total) FROM totals WHERE what = 'bytes'",
@@ -50,6 +52,7 @@ def _has_used_its_reserve(db: Connection, sender: bytes, mailbox: str | None) ->
 
 
 def reserve_for_attachments(db: Connection, envelope: Envelope, deadline: float) -> None:
+    """Count an envelope's attachments against its sender's quota, or refuse if they don't fit."""
     end_reservation(db, envelope.id)
     if reason := quota_refusal(db, envelope.sender, envelope.attachments_size):
         raise Refused(reason)
@@ -62,7 +65,10 @@ def end_reservation(db: Connection, message_id: bytes) -> None:
 
 
 def needed_attachments(db: Connection, uptime: float) -> set[bytes]:
-    """Gives up on what is overdue, or has been settled another way."""
+    """Return the ids of the messages whose attachments must stay on disk.
+
+    First end the reservations that are overdue, or whose message has a verdict already.
+    """
     db.execute("DELETE FROM arriving WHERE deadline <= ? OR id IN (SELECT id FROM verdicts)", (uptime,))
     sources = ("arriving", "unopened", "unapproved", "custody WHERE cargo > 0")
     return {row["id"] for source in sources for row in db.execute(f"SELECT id FROM {source}")}

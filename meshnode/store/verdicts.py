@@ -1,6 +1,7 @@
-"""What this machine has decided about each message sent to it, and which senders have yet to hear.
+"""Stores this machine's verdict on each message sent to it, and which verdicts their senders have yet to acknowledge.
 
-Receipts and acknowledgements that this machine carries for others.
+Verdicts are kept for good, which is why no message is delivered twice. The signed receipts and acknowledgements that
+this machine carries for others are here too, in the table `slips`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,8 @@ from meshnode.store.rows import one_batch, signed
 
 
 class Given(NamedTuple):
+    """A verdict that this machine has given, with the mailbox of its message."""
+
     verdict: Verdict
     mailbox: str | None
 
@@ -34,6 +37,7 @@ def give(
     reason: str | None = None,
     near: Sequence[str] = (),
 ) -> Given:
+    """Record a verdict with the next revision, and queue it to be sent to the message's sender."""
     last = db.execute("SELECT revision FROM verdicts WHERE id = ?", (message_id,)).fetchone()
     revision = last["revision"] + 1 if last else 1
     db.execute(
@@ -45,7 +49,7 @@ def give(
 
 
 def unacknowledged(db: Connection, sender: bytes, after: int) -> tuple[list[Given], int]:
-    """A batch, and where the next one starts."""
+    """Return the next batch of verdicts that a sender has not acknowledged, and the `after` for the next."""
     rows = db.execute(
         "SELECT seq, verdicts.* FROM unacknowledged JOIN verdicts USING (id) "
         "WHERE unacknowledged.sender = ? AND seq > ? ORDER BY seq LIMIT ?",
@@ -60,6 +64,7 @@ def is_unacknowledged(db: Connection, verdict: Verdict) -> bool:
 
 
 def acknowledge(db: Connection, acknowledgement: SignedReceipt) -> None:
+    """Stop sending the verdicts that are acknowledged, unless they have changed since."""
     db.executemany(
         "DELETE FROM unacknowledged WHERE id = :id AND sender = :sender "
         "AND (SELECT revision FROM verdicts WHERE id = :id) <= :revision",
@@ -67,24 +72,22 @@ def acknowledge(db: Connection, acknowledgement: SignedReceipt) -> None:
     )
 
 
-def _given(row: Row) -> Given:
-    fields = {name: row[name] for name in ("id", "revision", "state", "reason")}
-    return Given(Verdict(**fields, near=row["near"].split()), row["mailbox"])
+def carry_receipt(db: Connection, receipt: SignedReceipt, copy: Signed, deadline: float) -> None:
+    """Keep a receipt for another machine, if it has a newer mark than those that we carry.
 
-
-def carry_receipt(db: Connection, slip: SignedReceipt, copy: Signed, deadline: float) -> None:
-    """Keeps a slip only if it has news, and drops those that it leaves with none."""
+    Older receipts whose marks are now all outdated are deleted.
+    """
     query = "SELECT revision, slip FROM slip_marks WHERE author = ? AND id = ?"
-    known = [(mark, db.execute(query, (slip.author, mark.id)).fetchone()) for mark in slip.marks]
+    known = [(mark, db.execute(query, (receipt.author, mark.id)).fetchone()) for mark in receipt.marks]
     news = [(mark, old) for mark, old in known if not old or old["revision"] < mark.revision]
-    if not news or totals.of(db, "slip bytes", slip.author) + len(copy.body) > limits.CARRIED_RECEIPT_BYTES:
+    if not news or totals.of(db, "receipt bytes", receipt.author) + len(copy.body) > limits.CARRIED_RECEIPT_BYTES:
         return
     seq = db.execute(
         "INSERT INTO slips VALUES (NULL, ?, ?, ?, ?, ?)",
-        (slip.author, slip.addressee, deadline, copy.signature, copy.body),
+        (receipt.author, receipt.addressee, deadline, copy.signature, copy.body),
     ).lastrowid
     db.executemany(
-        "REPLACE INTO slip_marks VALUES (?, ?, ?, ?)", [(slip.author, m.id, m.revision, seq) for m, _ in news]
+        "REPLACE INTO slip_marks VALUES (?, ?, ?, ?)", [(receipt.author, m.id, m.revision, seq) for m, _ in news]
     )
     db.executemany(
         "DELETE FROM slips WHERE seq = :seq AND NOT EXISTS (SELECT 1 FROM slip_marks WHERE slip = :seq)",
@@ -93,6 +96,7 @@ def carry_receipt(db: Connection, slip: SignedReceipt, copy: Signed, deadline: f
 
 
 def carried_receipts(db: Connection, addressee: bytes) -> dict[int, Signed]:
+    """Return the next batch of receipts that we carry for a machine, by their `seq`."""
     rows = one_batch(db.execute("SELECT * FROM slips WHERE addressee = ? ORDER BY seq", (addressee,)))
     return {row["seq"]: signed(row) for row in rows}
 
@@ -103,3 +107,8 @@ def drop_carried(db: Connection, seqs: Iterable[int]) -> None:
 
 def drop_overdue_carried(db: Connection, uptime: float) -> None:
     db.execute("DELETE FROM slips WHERE deadline <= ?", (uptime,))
+
+
+def _given(row: Row) -> Given:
+    fields = {name: row[name] for name in ("id", "revision", "state", "reason")}
+    return Given(Verdict(**fields, near=row["near"].split()), row["mailbox"])

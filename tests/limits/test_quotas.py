@@ -83,7 +83,7 @@ async def test_receipts_that_a_relay_carries(sim):
             kind="receipt", author=noisy.key, addressee=away.key, marks=marks, sealed=bytes(limits.MIB - 200)
         )
         await noisy.node.mesh.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(slip)]))
-    assert 0 <= limits.CARRIED_RECEIPT_BYTES - totals.of(relay.db, "slip bytes", noisy.key) < limits.MIB
+    assert 0 <= limits.CARRIED_RECEIPT_BYTES - totals.of(relay.db, "receipt bytes", noisy.key) < limits.MIB
 
 
 @pytest.mark.limit("SHARE_BYTES", "BATCH_BYTES")

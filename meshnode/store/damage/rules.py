@@ -1,4 +1,4 @@
-"""What a sound row is: each cell has its column's type, and the row passes its table's rule."""
+"""Decides whether a row is sound: each cell must have its column's type, and the row must pass its table's rule."""
 
 from collections.abc import Callable
 from typing import get_args
@@ -22,12 +22,12 @@ from meshnode.thin.errors import Refused
 
 _TYPES = {"INTEGER": int, "REAL": float, "TEXT": str, "BLOB": bytes}
 _KEYS = ("sender", "recipient", "relay", "author", "addressee", "target", "machine", "key")
-_LARGEST = limits.FILE_BYTES + 2 * limits.ENVELOPE_BYTES  # of a message with its cargo
-_LONGEST_RUN = 100 * 365 * limits.DAY  # an odometer past this is wrong, and would expire all mail
+_LARGEST = limits.FILE_BYTES + 2 * limits.ENVELOPE_BYTES  # the size of a message with its attachments
+_LONGEST_RUN = 100 * 365 * limits.DAY  # an uptime past this is wrong, and would expire all mail
 
 
 def fault_in(table: Table, row: Cells) -> str | None:
-    """In our own words, never the row's."""
+    """Say what is wrong with a row, or return None if it is sound. The answer never quotes the row's content."""
     for column in table.columns:
         name, value = column["name"], row[column["name"]]
         if isinstance(value, Garbled):
@@ -47,7 +47,7 @@ def fault_in(table: Table, row: Cells) -> str | None:
     return None if sound else "its contents are not as they were written"
 
 
-def _is_reading(uptime: object) -> bool:
+def _is_uptime(uptime: object) -> bool:
     return isinstance(uptime, int | float) and abs(uptime) < _LONGEST_RUN
 
 
@@ -65,7 +65,7 @@ def _fact(row: Cells) -> bool:
         case "discovery_secret":
             return isinstance(value, bytes) and len(value) == 32
         case "odometer":
-            return _is_reading(value)
+            return _is_uptime(value)
         case "port":
             return isinstance(value, int) and 0 <= value < 2**16
         case "starts":
@@ -98,11 +98,11 @@ def _sent(row: Cells) -> bool:
     )
 
 
-def _custody(row: Cells) -> bool:
+def _outbound(row: Cells) -> bool:
     envelope = read_envelope(signed(row))
     stored = row["recipient"], row["cancels"], row["cargo"]
     as_addressed = stored == (envelope.recipient, envelope.cancels, envelope.attachments_size)
-    return _is_filed_as(envelope, row) and as_addressed and _is_reading(row["deadline"])
+    return _is_filed_as(envelope, row) and as_addressed and _is_uptime(row["deadline"])
 
 
 def _inbox(row: Cells) -> bool:
@@ -132,9 +132,9 @@ def _verdict(row: Cells) -> bool:
     return verdict.revision < 2**62 and (row["mailbox"] is None or _is_name(row["mailbox"]))
 
 
-def _slip(row: Cells) -> bool:
-    slip = verify(SignedReceipt, signed(row))
-    return (slip.author, slip.addressee) == (row["author"], row["addressee"]) and _is_reading(row["deadline"])
+def _carried_receipt(row: Cells) -> bool:
+    receipt = verify(SignedReceipt, signed(row))
+    return (receipt.author, receipt.addressee) == (row["author"], row["addressee"]) and _is_uptime(row["deadline"])
 
 
 _RULES: dict[str, Callable[[Cells], bool]] = {
@@ -148,23 +148,23 @@ _RULES: dict[str, Callable[[Cells], bool]] = {
     "sessions": _session,
     "conversations": lambda row: _is_name(row["mailbox"]) and bool(parse_attach_mode(row["choice"] or "")),
     "sent": _sent,
-    "custody": _custody,
+    "custody": _outbound,
     "slots": lambda row: len(row["id"]) == ID_BYTES and row["state"] in ("offered", "held", "declined", "releasing"),
     "inbox": _inbox,
     "unopened": lambda row: _is_filed_as(read_envelope(signed(row)), row),
     "verdicts": _verdict,
     "unacknowledged": lambda row: len(row["id"]) == ID_BYTES,
-    "slips": _slip,
+    "slips": _carried_receipt,
     "descriptions": _description,
     "former_names": lambda row: _is_name(row["name"]) and _is_name(row["mailbox"]),
-    "arriving": lambda row: 0 < row["size"] <= _LARGEST and _is_reading(row["deadline"]),
+    "arriving": lambda row: 0 < row["size"] <= _LARGEST and _is_uptime(row["deadline"]),
     "claims": _claim,
     "stakes": lambda row: bool(ClaimRequest(action="release", name=row["name"], agent=row["agent"])),
     "grants": lambda row: bool(runs.grant_from_row(row)),
     "children": lambda row: all(map(_is_name, [row["mailbox"], row["parent"], *row["starter"].split("@")])),
     "runs": _run,
     "folder_rules": lambda row: bool(parse_attach_mode(row["attachment"])),
-    "unapproved": lambda row: read_envelope(signed(row)).id == row["id"] and _is_reading(row["deadline"]),
+    "unapproved": lambda row: read_envelope(signed(row)).id == row["id"] and _is_uptime(row["deadline"]),
     "one_offs": oneoffs.is_sound,
     "shares": lambda row: bool(contacts.share_in(row)),
     "contacts": lambda row: bool(contacts.contact_in(row)),

@@ -1,6 +1,6 @@
-"""Makes a new database of all the rows that can be read in a damaged one.
+"""Recovers a damaged database, by copying every row that can still be read into a new one.
 
-Makes a copy of a damaged database in which SQLite can find the tables: its header, log and schema are mended.
+The damaged file is never changed. Rows are read from a copy whose header, log and schema have been mended.
 """
 
 import re
@@ -18,9 +18,13 @@ from meshnode.store.damage.files import is_corruption
 from meshnode.store.damage.tables import FILE, Cells, DamagedRow, Table, all_tables, lenient
 from meshnode.store.schema import PAGE_BYTES
 
+_HEADER = 100
+_PAGE_COUNT = slice(28, 40)  # the header's page count, and its list of free pages
+_VERSION = slice(60, 64)
+
 
 def salvage(damaged: Path, scratch: Path) -> tuple[Path, dict[str, int]]:
-    """The new database, which is in `scratch`, and the rows that it has got, by table."""
+    """Build a new database in `scratch`. Return its path, and how many rows of each table were saved."""
     copy, version = readable_copy(damaged, scratch)
     with closing(open_leniently(copy)) as old, closing(sqlite3.connect(scratch / "new")) as new:
         schema.migrate(new, version)
@@ -37,14 +41,17 @@ def salvage(damaged: Path, scratch: Path) -> tuple[Path, dict[str, int]]:
 
 
 def _readable(old: Connection, table: Table) -> Iterator[Cells]:
-    """From the start to a bad page, and from the end back to one. Numbered rows are also sought between them."""
+    """Yield a table's rows from the start up to a bad page, and then from the end back to one.
+
+    Where rows are numbered, those between two bad pages are looked for too.
+    """
     whole = True
     for backwards in (False, True):
         place: Cells | None = None
         failures = 0
         while failures < limits.SALVAGE_TRIES:
             try:
-                # One at a time, since a failure takes the row before it along.
+                # Rows are read one at a time, since a failed read also loses the row before it.
                 row = next(table.rows(old, place, 1, backwards=backwards), None)
             except sqlite3.DatabaseError as error:
                 if not is_corruption(error):
@@ -63,19 +70,14 @@ def _readable(old: Connection, table: Table) -> Iterator[Cells]:
 
 
 def _is_behind(old: Connection, table: Table, row: Cells, place: Cells, *, backwards: bool) -> bool:
-    """A damaged key can lead a search in circles."""
+    """Return whether a row is not past `place`. A damaged key can otherwise lead the reading in circles."""
     key, last = ([each[name] for name in table.key] for each in (row, place))
     markers = ", ".join("?" * len(key))
     return bool(old.execute(f"SELECT ({markers}) {'>=' if backwards else '<='} ({markers})", key + last).fetchone()[0])
 
 
-_HEADER = 100
-_PAGE_COUNT = slice(28, 40)  # and the list of free pages
-_VERSION = slice(60, 64)
-
-
 def readable_copy(damaged: Path, scratch: Path) -> tuple[Path, int]:
-    """The copy, and the version of its schema."""
+    """Make a copy in which SQLite can find the tables. Return it, and the version of its schema."""
     copy, first = scratch / "old", _first_schema(scratch / "blank")
     shutil.copyfile(damaged, copy) if damaged.exists() else copy.touch()
     with suppress(FileNotFoundError):
@@ -101,7 +103,10 @@ def open_leniently(copy: Path) -> Connection:
 
 
 def _first_schema(path: Path) -> dict[int, bytes]:
-    """Its pages, by offset. The first migration always puts them, and each table's root, in the same places."""
+    """Return the pages that hold the first migration's schema, by offset.
+
+    That migration always puts them, and each table's root, in the same places.
+    """
     with closing(sqlite3.connect(path)) as db:
         schema.migrate(db, 1)
         roots = {(number - 1) * PAGE_BYTES for (number,) in db.execute("SELECT rootpage FROM sqlite_master")}
@@ -115,7 +120,10 @@ def _first_schema(path: Path) -> dict[int, bytes]:
 
 
 def _mended_header(own: bytes, model: bytes) -> bytes:
-    """All our databases have the same header, but for their size and version."""
+    """Return a sound header, with the damaged file's version if that is credible.
+
+    All our databases have the same header, apart from their size and version.
+    """
     header, version = bytearray(model[:_HEADER]), int.from_bytes(own[_VERSION])
     is_credible = own[:24] == model[:24] and version in files.VERSIONS
     header[_VERSION] = (version if is_credible else len(schema.migrations())).to_bytes(4)
@@ -123,7 +131,7 @@ def _mended_header(own: bytes, model: bytes) -> bytes:
 
 
 def _mend_text_of_schema(db: Connection, version: int) -> None:
-    """It has each table's name twice."""
+    """Restore each table's SQL text. The schema has a table's name twice, so either one may find it."""
     with closing(sqlite3.connect(":memory:")) as model, lenient(db), db:
         schema.migrate(model, version)
         db.executemany(
@@ -135,7 +143,10 @@ def _mend_text_of_schema(db: Connection, version: int) -> None:
 
 
 def _add_later_tables(db: Connection) -> int:
-    """To the first schema, from the note that the last migration has left. Returns that one's number."""
+    """Add the tables of later migrations to the first schema, and return the resulting version.
+
+    Their places come from the note that the last migration has left in `facts`.
+    """
     with lenient(db):
         note = re.fullmatch(r"(\d+)((?: \w+=\d+)+)", str(facts.get(db, "roots", b"")))
     if not note or not 1 < (version := int(note[1])) <= len(schema.migrations()):

@@ -1,6 +1,7 @@
-"""Looks for damaged rows, and sets them aside. A query that works pays nothing for this.
+"""Looks for damaged rows, sets them aside, and makes the rest of the store consistent again.
 
-Puts the store right after it has lost rows. Nothing is ever copied from a row that is not sound.
+A sweep runs at the start and after a suspicious failure, so a query that works pays nothing for it. No repair copies
+anything from a row that fails its checks.
 """
 
 import math
@@ -22,7 +23,7 @@ from meshnode.store.damage.rules import fault_in
 from meshnode.store.damage.tables import Cells, DamagedRow, Table, all_tables, lenient
 from meshnode.thin.errors import Refused
 
-# These grow with the mail, so they are swept a stretch at a time.
+# These tables grow with the mail, so they are swept a stretch of rows at a time.
 _LONG = (
     "sent",
     "custody",
@@ -38,13 +39,24 @@ _LONG = (
     "set_aside",
 )
 
-_SYMPTOMS = ("malformed", "bad_signature", "too_large", "wrong_recipient")
+_SYMPTOMS = ("malformed", "bad_signature", "too_large", "wrong_recipient")  # refusals that damage can cause
+
+_UNKNOWN_OF_SENT = {
+    "reason": None,
+    "conversation": None,
+    "sent_at": 0.0,
+    "position": 0,
+    "labels": None,
+    "reminder": None,
+}
 
 # The tables that have more to sweep, each with the key of the last row seen.
 _Places = dict[str, Cells | None]
 
 
 class Sweeper:
+    """Runs sweeps for damaged rows. `found` counts the rows that it has set aside since the node started."""
+
     def __init__(self, run: Callable[[Callable[[Connection], Any]], Awaitable[Any]]) -> None:
         self.found = 0
         self.on_found: Callable[[], None] = lambda: None
@@ -53,7 +65,7 @@ class Sweeper:
         self._in_vain_at: dict[str | None, float] = {}  # by table, or None for all
 
     async def sweep_newest(self) -> None:
-        """All that a node loads as it starts, and its newest mail."""
+        """Check all that a node loads as it starts, and its newest mail."""
         await self._stretch(None)
 
     async def sweep_all(self) -> None:
@@ -62,12 +74,19 @@ class Sweeper:
             places = await self._stretch(places)
 
     async def after_refusals(self, reasons: Iterable[str | None]) -> None:
-        """Another machine may be the first to notice that an envelope is not what was signed."""
+        """Sweep the outbound queue if a peer's reasons for declining envelopes suggest damage.
+
+        The peer may be the first to notice that an envelope is not what was signed.
+        """
         if any(reason in _SYMPTOMS for reason in reasons):
             await self.finds_more_than(self.found, "custody")
 
     async def finds_more_than(self, found: int, table: str | None = None) -> bool:
-        """Sweeps until it does. A failure with another cause must not keep us sweeping, so a vain search has a rest."""
+        """Sweep until more than `found` damaged rows have been found in all. Return whether they have.
+
+        After a sweep that finds nothing there is a pause, so that a failure with another cause doesn't keep us
+        sweeping.
+        """
         async with self._searching:
             rested = anyio.current_time() > self._in_vain_at.get(table, -math.inf) + limits.DAMAGE_REST
             if self.found == found and rested:
@@ -89,7 +108,7 @@ class Sweeper:
 
 
 def may_be_of_damage(error: Exception) -> bool:
-    """Whether a query could have failed so because of a row that it read."""
+    """Return whether a query could have failed with this error because it read a damaged row."""
     if isinstance(error, Refused):
         return error.reason in _SYMPTOMS
     if isinstance(error, sqlite3.OperationalError):
@@ -115,7 +134,7 @@ def _sweep(db: Connection, places: _Places | None) -> tuple[int, _Places]:
 
 
 def _examine(db: Connection, table: Table, after: Cells | None) -> tuple[list[DamagedRow], Cells | None]:
-    """One stretch's damaged rows, and where the next stretch starts."""
+    """Return the damaged rows in one stretch of a table, and where the next stretch starts."""
     damaged_rows, last = [], None
     count = limits.DAMAGE_STRETCH if table.name in _LONG else -1
     for number, row in enumerate(table.rows(db, after, count), 1):
@@ -126,18 +145,8 @@ def _examine(db: Connection, table: Table, after: Cells | None) -> tuple[list[Da
     return damaged_rows, last
 
 
-_UNKNOWN_OF_SENT = {
-    "reason": None,
-    "conversation": None,
-    "sent_at": 0.0,
-    "position": 0,
-    "labels": None,
-    "reminder": None,
-}
-
-
 def put_back(db: Connection, table: Table, row: Cells) -> None:
-    """What is sound of a damaged row, where that is better than none."""
+    """Restore the sound part of a damaged row, in the tables where that is better than losing the row."""
     if mended := next((each for each in _mended(table.name, row) if not fault_in(table, each)), None):
         table.insert(db, mended)
     if table.name == "verdicts" and _is_needed(db, table, row):
@@ -152,7 +161,10 @@ def put_back(db: Connection, table: Table, row: Cells) -> None:
 
 
 def reconcile(db: Connection) -> None:
-    """Goes by what is left, since a damaged row can't be trusted to say which it was."""
+    """Make the tables agree with each other again after rows were lost.
+
+    It goes by the rows that are left, since a damaged row can't be trusted to say which one it was.
+    """
     for source, target in (("spare_records", "records"), ("records", "spare_records")):
         for row in _sound(db, source, f"id NOT IN (SELECT id FROM {target})"):
             Table.named(db, target).insert(db, {**row, "seq": None})
@@ -175,7 +187,7 @@ def _sound(db: Connection, name: str, where: str) -> list[Cells]:
 
 
 def _mended(source: str, row: Cells) -> Iterator[Cells]:
-    """The least changed first."""
+    """Yield possible repairs of a row, the least changed first."""
     if source == "mailboxes":
         yield {**row, "folder": None, "used_at": 0.0}
     elif source == "sent":  # keeping it lets its sender learn how the message ends
@@ -192,7 +204,10 @@ def _blanks_for_sent(row: Cells) -> Iterator[Cells]:
 
 
 def _is_needed(db: Connection, table: Table, verdict: Cells) -> bool:
-    """With no verdict, a late copy of a cancelled message would be shown. Filed mail gets one from `reconcile`."""
+    """Return whether a damaged verdict must be replaced by a refusal.
+
+    With no verdict, a late copy of a cancelled message would be shown. Mail that is stored gets one from `reconcile`.
+    """
     ids_alone = {**verdict, "revision": 1, "state": "refused", "reason": None, "near": "", "mailbox": None}
     filed = "SELECT 1 FROM inbox WHERE id = :id UNION ALL SELECT 1 FROM unopened WHERE id = :id"
     return not fault_in(table, ids_alone) and db.execute(filed, verdict).fetchone() is None

@@ -1,7 +1,4 @@
-"""Reads and writes the rows of any table, whatever is in them.
-
-The damaged rows that were taken out of their tables. They are kept for good.
-"""
+"""Reads and writes the rows of any table, however damaged, and keeps for good the rows that were set aside."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,13 +12,17 @@ from meshnode.core.wire import unpack
 
 Cells = Mapping[str, Any]
 
+FILE = "file"  # the source of the `DamagedRow` that stands for whatever was lost with a damaged file
+
 
 class Garbled(bytes):
-    """A text that is not UTF-8."""
+    """The bytes of a text cell that is not UTF-8."""
 
 
 @contextmanager
 def lenient(db: Connection) -> Iterator[None]:
+    """Let the connection read text that is not UTF-8, as `Garbled`."""
+
     def decode(text: bytes) -> str | Garbled:
         try:
             return text.decode()
@@ -37,6 +38,8 @@ def lenient(db: Connection) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Table:
+    """A table whose columns and key are read from the database itself."""
+
     name: str
     columns: list[Row]  # as `PRAGMA table_info` has them
 
@@ -49,7 +52,7 @@ class Table:
         return [column["name"] for column in sorted(self.columns, key=lambda column: column["pk"]) if column["pk"]]
 
     def rows(self, db: Connection, after: Cells | None, count: int, *, backwards: bool = True) -> Iterator[Cells]:
-        """In the order of the key, so backwards is newest first where rows are numbered."""
+        """Return up to `count` rows that follow `after` in the key's order. Backwards, the newest rows come first."""
         where, values = self._compared("<" if backwards else ">", after) if after else ("true", [])
         order = ", ".join(f"{name} {'DESC' if backwards else 'ASC'}" for name in self.key)
         return map(dict, db.execute(f"SELECT * FROM {self.name} WHERE {where} ORDER BY {order} LIMIT {count}", values))
@@ -76,10 +79,9 @@ def _marker(value: object) -> str:
     return "CAST(? AS TEXT)" if isinstance(value, Garbled) else "?"
 
 
-FILE = "file"  # the source of the casualty that stands for whatever was lost with a damaged file
-
-
 class DamagedRow(NamedTuple):
+    """A row that failed its checks, with its table (`source`) and what was wrong."""
+
     source: str
     fault: str
     cells: Cells
@@ -91,6 +93,7 @@ def set_aside(db: Connection, damaged_row: DamagedRow) -> None:
 
 
 def unreported(db: Connection) -> list[DamagedRow]:
+    """Return the rows that were set aside and that no notice has told the owner of."""
     rows = db.execute("SELECT source, fault, cells FROM set_aside WHERE notice IS NULL")
     return [DamagedRow(source, fault, unpack(cells)) for source, fault, cells in rows]
 
@@ -100,10 +103,11 @@ def note_reported(db: Connection, notice_id: bytes) -> None:
 
 
 def set_aside_counts(db: Connection) -> dict[str, int]:
-    """By source."""
+    """Return how many rows were set aside from each table."""
     return dict(db.execute("SELECT source, count(*) FROM set_aside GROUP BY source").fetchall())
 
 
 def owner_knows(db: Connection) -> bool:
+    """Return whether the owner has read a notice about every row that was set aside."""
     query = "SELECT 1 FROM set_aside LEFT JOIN inbox ON inbox.id = notice WHERE notice IS NULL OR state = 'unread'"
     return db.execute(query).fetchone() is None
