@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from meshnode.cli.terminal import Report
 from meshnode.core import limits
-from meshnode.thin import codex_hooks
+from meshnode.thin import clients
 from meshnode.thin.control import FLUSHED, MAYBE_SENT, Connection
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
@@ -61,16 +61,17 @@ def _call_until_answered(home: Home, name: str, deadline: float, arguments: Repo
 
 
 def _caller() -> Report:
-    return {"pid": os.getpid(), "shell_of": codex_hooks.shell_conversation()}
+    return {"pid": os.getpid(), "shell_of": clients.shell_conversation()}
 
 
 def _connect(home: Home) -> Connection:
     try:
         return connect_or_start(home)
     except PermissionError as error:
-        if not codex_hooks.shell_conversation():
+        if not (client := clients.shell_client()):
             raise
         raise Refused(
             "sandboxed",
-            "Codex's sandbox keeps this command from the node. Use the meshnode tools, or run it outside the sandbox.",
+            f"{client.TITLE}'s sandbox keeps this command from the node. "
+            "Use the meshnode tools, or run it outside the sandbox.",
         ) from error

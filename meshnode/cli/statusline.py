@@ -27,5 +27,5 @@ def statusline(terminal: Terminal, print_command: bool, theirs: tuple[str, ...])
     elif theirs:
         raise click.UsageError("--json doesn't go with a command of your own.")
     else:
-        seen = thin.read_only(terminal.home)
+        seen = thin.ask_node(terminal.home)
         terminal.report({**(seen or {}), "running": seen is not None, "segment": thin.segment(seen)}, "")

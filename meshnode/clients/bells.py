@@ -1,14 +1,17 @@
-"""A session's bell is a file that its client watches. A change to it runs the hook that waits for mail."""
+"""The files through which the node reaches a session's client, and learns what no hook has told it."""
 
+import glob
 import os
 from contextlib import suppress
 
-from meshnode.thin import claude_status, files
-from meshnode.thin.gemini_notes import Notes
+from meshnode.thin import files
+from meshnode.thin.clients import all_hooks
 from meshnode.thin.home import Home
 
 
 class FileBells:
+    """Each session's bell: a file that its client watches. A change to it starts the hook that waits for mail."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
 
@@ -20,13 +23,11 @@ class FileBells:
             bell.write(os.urandom(8).hex())
 
     def remove(self, pid: int) -> None:
-        files.remove(self._home.bell(pid))
-        files.remove(self._home.newest_waiter(pid))
-        Notes(self._home, pid).remove()
+        """Delete an ended session's bell, and the files that its hooks have left beside it."""
+        bell = self._home.bell(pid)
+        for path in (bell, *glob.glob(f"{glob.escape(bell)}.*")):
+            files.remove(path)
 
     def idle_since(self, pid: int, config_dir: bytes) -> float | None:
-        """When the client last ended a turn without a hook, as on Esc. None if it has left no sign of that."""
-        if (notes := Notes(self._home, pid)).exist():
-            return notes.interrupted_at()
-        status = claude_status.read(config_dir, pid)
-        return status[1] if status and status[0] == "idle" else None
+        """Return when the client last ended a turn without a hook, as on Esc, or None if nothing shows that."""
+        return next(filter(None, (hooks.idle_since(self._home, pid, config_dir) for hooks in all_hooks())), None)

@@ -1,4 +1,4 @@
-"""What runs once per session or per hook: standard library only, started with `python -I -S`.
+"""The programs that run once for each session or hook, started with `python -I -S` and the standard library alone.
 
-Memory is the budget here, so these modules do without `pathlib`, `dataclasses` and `subprocess`.
+Start-up time and memory are the budget here, so these modules do without `typing`, `pathlib` and `subprocess`.
 """

@@ -1,53 +1,78 @@
-"""Claude Code's hooks. They report what the session is doing, carry out slash commands, and wait to wake it."""
+"""Claude Code's hooks. They report what the session is doing, wait to wake it, and carry out slash commands.
 
-from __future__ import annotations
+The plugin runs each public function that takes only the home as the program `claude-FUNCTION`.
+"""
 
-import json
 import os
 import sys
 import time
-from contextlib import suppress
 
-from meshnode.thin import claude_modes, claude_status, files, hook_lines, processes
-from meshnode.thin.control import Connection
+from meshnode.thin import hooks
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
-from meshnode.thin.hook_lines import LASTING_REFUSALS, UNREAD_LINE, WAKE_LINE
+from meshnode.thin.hooks import Json, suppress
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+TITLE = "Claude Code"
+FOLDER_NAME = ".claude"
+VARIABLE_PREFIXES = ("CLAUDE", "ANTHROPIC")
+SHELL_VARIABLES = ()
+STATUS_LINE_VARIABLES = ("CLAUDE_CODE_SESSION_ID",)
 
-_EXIT_TO_WAKE = 2
+# The slash commands, each with its arguments and its description.
+COMMANDS = {
+    "attach": ("[--no-wake] [--strict]", "Let mail reach this session, and wake it or wait for your next prompt"),
+    "detach": ("", "Hide this session from other agents, and keep mail from it"),
+    "send": ("ADDRESS TEXT", "Send mail in your own words, from this session's mailbox"),
+}
+
 _COMMAND_PREFIX = "meshnode:"
-_REPORT_SECONDS = 3  # the user's prompt waits for this hook
-_RECONNECT_SECONDS = 0.5
+_EXIT_TO_WAKE = 2
 _DIALOG_POLL_SECONDS = 0.2
-_DIALOG_OPENS_SECONDS = 10  # another hook may answer in its place
-_STATE_OF = {"waiting": "awaiting_approval", "busy": "working", "idle": "idle"}
+_DIALOG_OPENS_SECONDS = 10  # the dialog may never open, since another hook can answer in its place
+_STATE_OF_STATUS = {"waiting": "awaiting_approval", "busy": "working", "idle": "idle"}
 _STATE_AFTER = {"SessionStart": "idle", "UserPromptSubmit": "working", "Stop": "idle", "StopFailure": "idle"}
+
+_BYPASS = "bypassPermissions"
+_MODES = {"default": "asks", "manual": "asks", "dontAsk": "asks", "acceptEdits": "some", "auto": "some", "plan": "some"}
+_BYPASS_OPTIONS = (
+    "--dangerously-skip-permissions",
+    "--allow-dangerously-skip-permissions",
+    _BYPASS,
+    f"--permission-mode={_BYPASS}",
+)
+_MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 
 
 def config_dir() -> str:
-    return os.path.abspath(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"))
+    return os.path.abspath(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or f"~/{FOLDER_NAME}"))
 
 
 def pipe_origin() -> dict[str, object]:
-    return {
-        "pid": os.getppid(),
-        "folder": os.fsencode(os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR", "."))).hex(),
-        "conversation": os.environ.get("CLAUDE_CODE_SESSION_ID"),
-        "config_dir": os.fsencode(config_dir()).hex(),
-    }
+    """Describe the session that a pipe serves, which is the pipe's parent process."""
+    folder, conversation = os.environ.get("CLAUDE_PROJECT_DIR", "."), os.environ.get("CLAUDE_CODE_SESSION_ID")
+    return hooks.origin("claude", os.getppid(), folder, conversation, config_dir())
+
+
+def idle_since(home: Home, pid: int, config_dir: bytes) -> float | None:
+    """Return since when the session's status file says that it is idle. Esc ends a turn without a hook."""
+    status = _read_status(config_dir, pid)
+    return status[1] if status and status[0] == "idle" else None
+
+
+# The hooks
 
 
 def report(home: Home) -> None:
-    event = json.load(sys.stdin.buffer)
+    """Tell the node that the session has started, was prompted or has ended a turn, and have the client watch the bell.
+
+    The user gets a greeting at the start, and the model gets the number of unread messages with a typed prompt.
+    """
+    event = hooks.read_event()
     name = event["hook_event_name"]
-    output: dict[str, Any] = {}
-    specific: dict[str, Any] = {}
+    output: Json = {}
+    specific: Json = {}
     # A change of folder drops the watch. A session without a bell is shown as one that can't be woken.
-    if name in ("SessionStart", "CwdChanged") and not _is_one_shot():
+    if name in ("SessionStart", "CwdChanged") and not _is_one_off():
         with suppress(OSError), open(home.bell(_client_pid()), "a") as bell:
             specific["watchPaths"] = [bell.name]
     if name in _STATE_AFTER and not _is_our_command(event):
@@ -55,140 +80,223 @@ def report(home: Home) -> None:
         try:
             session = _tell_node(home, event, by_human=by_human)
         except Refused as refusal:
-            if refusal.reason in LASTING_REFUSALS and name == "SessionStart":
-                output["systemMessage"] = hook_lines.no_mailbox(refusal)
+            if refusal.reason in hooks.LASTING_REFUSALS and name == "SessionStart":
+                output["systemMessage"] = hooks.no_mailbox(refusal)
         else:
             if by_human and session["unread"]:
-                specific["additionalContext"] = UNREAD_LINE.format(count=session["unread"])
+                specific["additionalContext"] = hooks.UNREAD_LINE.format(count=session["unread"])
             if name == "SessionStart" and event.get("source") != "compact":
-                output["systemMessage"] = hook_lines.greeting(session)
+                output["systemMessage"] = hooks.greeting(session)
     if name == "SessionStart" and os.path.exists(home.stopped):
-        output["systemMessage"] = hook_lines.STOPPED_LINE
+        output["systemMessage"] = hooks.STOPPED_LINE
     if specific:
         output["hookSpecificOutput"] = {"hookEventName": name, **specific}
-    if output:
-        print(json.dumps(output), flush=True)
-    os._exit(0)  # the client waits for our end, and tidying up takes milliseconds
-
-
-def tool(home: Home) -> None:
-    """Before each of our tools. Shift+Tab changes the mode in the middle of a turn, and fires no hook."""
-    from meshnode.thin import urgent  # a waiter lives long, and has no use for it
-
-    event = json.load(sys.stdin.buffer)
-    if objection := urgent.objection_to_tool(home, event["tool_name"], _origin(event), _mode(event)):
-        print(json.dumps(urgent.denial(objection)), flush=True)
-    os._exit(0)
-
-
-def command(home: Home) -> None:
-    """The client fires this only as it expands a slash command, which it won't do for the model."""
-    from meshnode.thin import claude_commands
-
-    event = json.load(sys.stdin.buffer)
-    if _is_one_shot():
-        result = "Nothing was done. This command is for a person in an interactive session."
-    else:
-        name = event["command_name"].removeprefix(_COMMAND_PREFIX)
-        result = claude_commands.run(home, _origin(event), name, event["command_args"])
-    # Not a `stopReason`, which the model would get as the client's words. A result can hold names that peers chose.
-    specific = {"hookEventName": event["hook_event_name"], "suppressOriginalPrompt": True}
-    print(json.dumps({"decision": "block", "reason": result, "hookSpecificOutput": specific}), flush=True)
-    os._exit(0)
-
-
-def dialog(home: Home) -> None:
-    """A hook fires before a permission dialog, but none when it is answered. So this one stays until then."""
-    origin, pid = _origin(json.load(sys.stdin.buffer)), _client_pid()
-    if _is_one_shot():
-        return
-    told, deadline = "working", time.monotonic() + _DIALOG_OPENS_SECONDS
-    with suppress(OSError):
-        while (told == "awaiting_approval" or time.monotonic() < deadline) and processes.is_alive(pid):
-            status = claude_status.read(os.fsencode(config_dir()), pid)
-            state = _STATE_OF.get(status[0], "working") if status else told
-            if state != told:
-                with suppress(Refused), Connection(home) as node:
-                    node.call("session", _REPORT_SECONDS, origin=origin, event="changed", state=state)
-                    told, deadline = state, 0
-            time.sleep(_DIALOG_POLL_SECONDS)
+    hooks.finish(output)
 
 
 def wait(home: Home) -> None:
-    event = json.load(sys.stdin.buffer)
-    if _is_one_shot():
+    """Wait in the background for mail, then exit with the status that makes the client start a turn."""
+    from meshnode.thin import files
+
+    event = hooks.read_event()
+    if _is_one_off():
         return
     pid = _client_pid()
     attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
-    call = {"origin": _origin(event), "state": _state_after(event), "stay": attended}
+    arguments = {"origin": _origin(event), "state": _state_after(event), "stay": attended}
     del event  # a prompt can be large, and this process lives long
-    # Each hook event starts one more waiter. This file lets the older ones see that, even with the node down.
+    # Each hook event starts one more waiter. This file tells the older ones to end, even while the node is down.
     own, newest = str(os.getpid()), home.newest_waiter(pid)
     with suppress(OSError):
-        files.write_whole(newest, own.encode())
-        while _read(newest) == own and processes.is_alive(pid):
+        files.write_whole(newest, own.encode(), durable=False)
+        while _read(newest) == own and hooks.is_alive(pid):
             try:
-                with Connection(home) as node:
-                    if node.call("wait", None, **call)["wake"]:
-                        print(WAKE_LINE, file=sys.stderr, flush=True)
-                        os._exit(_EXIT_TO_WAKE)
+                if hooks.call(home, "wait", None, **arguments)["wake"]:
+                    print(hooks.WAKE_LINE, file=sys.stderr, flush=True)
+                    os._exit(_EXIT_TO_WAKE)
             except Refused as refusal:
-                if refusal.reason in ("session_ended", *LASTING_REFUSALS):
+                if refusal.reason in ("session_ended", *hooks.LASTING_REFUSALS):
                     return
-                time.sleep(_RECONNECT_SECONDS)
+                time.sleep(hooks.RECONNECT_SECONDS)
             if not attended:
                 return
 
 
-def _tell_node(home: Home, event: dict[str, Any], *, by_human: bool) -> dict[str, Any]:
+def tool(home: Home) -> None:
+    """Report the permission mode before each of our tools. Shift+Tab changes it in mid-turn, and fires no hook."""
+    event = hooks.read_event()
+    objection = hooks.objection_to_tool(home, event["tool_name"], _origin(event), _mode(event))
+    hooks.finish(hooks.pre_tool_denial(objection) if objection else None)
+
+
+def dialog(home: Home) -> None:
+    """Report that a permission dialog has opened, and later that it was answered.
+
+    A hook fires before the dialog and none after it, so this one stays and polls the status file.
+    """
+    origin, pid = _origin(hooks.read_event()), _client_pid()
+    if _is_one_off():
+        return
+    told, deadline = "working", time.monotonic() + _DIALOG_OPENS_SECONDS
+    with suppress(OSError):
+        while (told == "awaiting_approval" or time.monotonic() < deadline) and hooks.is_alive(pid):
+            status = _read_status(os.fsencode(config_dir()), pid)
+            state = _STATE_OF_STATUS.get(status[0], "working") if status else told
+            if state != told:
+                with suppress(Refused):
+                    hooks.call(home, "session", hooks.REPORT_SECONDS, origin=origin, event="changed", state=state)
+                    told, deadline = state, 0
+            time.sleep(_DIALOG_POLL_SECONDS)
+
+
+def command(home: Home) -> None:
+    """Carry out one of our slash commands, so that neither a model nor a shell sees what was typed.
+
+    The client fires this hook only as it expands a slash command, which it won't do for the model.
+    """
+    event = hooks.read_event()
+    if _is_one_off():
+        result = "Nothing was done. This command is for a person in an interactive session."
+    else:
+        name = event["command_name"].removeprefix(_COMMAND_PREFIX)
+        result = _run_command(home, _origin(event), name, event["command_args"])
+    # A result can hold names that peers chose. As a `stopReason`, the model would get it as the client's words.
+    specific = {"hookEventName": event["hook_event_name"], "suppressOriginalPrompt": True}
+    hooks.finish({"decision": "block", "reason": result, "hookSpecificOutput": specific})
+
+
+# Slash commands
+
+
+def _run_command(home: Home, origin: dict[str, object], name: str, typed: str) -> str:
+    """Run a slash command, and return the text to show the user."""
+    words = typed.split(maxsplit=1 if name == "send" else -1)
+    try:
+        if name == "send" and len(words) == 2:
+            return _send(home, origin, *words)
+        if name == "attach" and {"--no-wake", "--strict"}.issuperset(words):
+            return _attach(home, origin, "prompt" if "--no-wake" in words else "wake", strict="--strict" in words)
+        if name == "detach" and not words:
+            return _attach(home, origin, "off", strict=False)
+    except Refused as refusal:
+        return f"That failed. {refusal}"
+    return f"Nothing was done. Usage: /meshnode:{name} {COMMANDS[name][0]}".rstrip()
+
+
+def _attach(home: Home, origin: dict[str, object], attachment: str, *, strict: bool) -> str:
+    return str(hooks.urgent_call(home, "choose", origin=origin, attachment=attachment, strict=strict)["summary"])
+
+
+def _send(home: Home, origin: dict[str, object], to: str, text: str) -> str:
+    from meshnode.thin.control import MAYBE_SENT
+
+    try:
+        sent = hooks.urgent_call(home, "send_typed", origin=origin, stamp=os.urandom(16).hex(), to=to, text=text)
+    except Refused as refusal:
+        if refusal.reason in ("node_stopped", "no_answer"):
+            raise Refused(refusal.reason, f"{refusal} {MAYBE_SENT}") from refusal
+        raise
+    return "\n".join(
+        " ".join(filter(None, [f"To {each['to']}, {each['state']}:", each["summary"], each.get("warning")]))
+        for each in sent.get("recipients", [sent])
+    )
+
+
+# Permission modes
+
+
+def permission_mode(mode: object, pid: int, config_dir: str, project: str) -> str:
+    """Translate the client's permission mode into ours: `asks`, `some` or `bypass`. An unknown one is `bypass`.
+
+    Plan mode bypasses permissions in a session that could switch to bypassing them, and no hook says which kind it is.
+    """
+    if mode == "plan" and _could_bypass(pid, config_dir, project):
+        return "bypass"
+    return _MODES.get(str(mode), "bypass")
+
+
+def managed_settings() -> list[str]:
+    """Return the settings files that an administrator may have written. Later ones override earlier ones."""
+    paths = []
+    for folder in _MANAGED_FOLDERS:
+        paths.append(os.path.join(folder, "managed-settings.json"))
+        with suppress(OSError), os.scandir(os.path.join(folder, "managed-settings.d")) as drop_ins:
+            paths += sorted(entry.path for entry in drop_ins if entry.name.endswith(".json"))
+    return paths
+
+
+def _could_bypass(pid: int, config_dir: str, project: str) -> bool:
+    if not (words := hooks.arguments_of(pid)):
+        return True
+    settings = [
+        os.path.join(config_dir, "settings.json"),
+        *(os.path.join(project, FOLDER_NAME, name) for name in ("settings.json", "settings.local.json")),
+        *managed_settings(),
+    ]
+    has_unseen_settings = any(word.partition("=")[0] == "--settings" for word in words)
+    return (
+        has_unseen_settings or any(word in _BYPASS_OPTIONS for word in words) or any(map(_starts_in_bypass, settings))
+    )
+
+
+def _starts_in_bypass(settings: str) -> bool:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return bool(hooks.read_json(settings)["permissions"]["defaultMode"] == _BYPASS)
+    return False
+
+
+# What an event says of its session
+
+
+def _tell_node(home: Home, event: Json, *, by_human: bool) -> Json:
     what = {"SessionStart": "started", "UserPromptSubmit": "prompted"}.get(event["hook_event_name"], "stopped")
     facts = {"event": what, "state": _state_after(event), "mode": _mode(event) if "permission_mode" in event else None}
-    with Connection(home) as node:
-        return node.call("session", _REPORT_SECONDS, origin=_origin(event), by_human=by_human, **facts)
+    return hooks.call(home, "session", hooks.REPORT_SECONDS, origin=_origin(event), by_human=by_human, **facts)
 
 
-def _origin(event: dict[str, Any]) -> dict[str, object]:
-    return {
-        "pid": _client_pid(),
-        "client": "claude",
-        "folder": os.fsencode(os.path.realpath(_project(event))).hex(),
-        "conversation": event["session_id"],
-        "agent": os.environ.get("MESHNODE_AGENT"),
-        "attach": os.environ.get("MESHNODE_ATTACH"),
-        "config_dir": os.fsencode(config_dir()).hex(),
-    }
+def _origin(event: Json) -> dict[str, object]:
+    return hooks.origin("claude", _client_pid(), _project(event), event["session_id"], config_dir())
 
 
-def _project(event: dict[str, Any]) -> str:
+def _project(event: Json) -> str:
     return str(os.environ.get("CLAUDE_PROJECT_DIR") or event["cwd"])
 
 
-def _mode(event: dict[str, Any]) -> str:
-    return claude_modes.row(event.get("permission_mode"), _client_pid(), config_dir(), _project(event))
+def _mode(event: Json) -> str:
+    return permission_mode(event.get("permission_mode"), _client_pid(), config_dir(), _project(event))
 
 
-def _is_our_command(event: dict[str, Any]) -> bool:
-    """It is submitted like any prompt, but starts no turn, and so no hook would report a turn's end."""
+def _state_after(event: Json) -> str | None:
+    if event.get("source") == "compact" or _is_our_command(event):
+        return None
+    return _STATE_AFTER.get(event["hook_event_name"])
+
+
+def _is_our_command(event: Json) -> bool:
+    """Tell whether the prompt is one of our slash commands. It starts no turn, so no hook would report a turn's end."""
     return str(event.get("prompt")).startswith(f"/{_COMMAND_PREFIX}")
 
 
 def _is_typed(prompt: str) -> bool:
-    return not (prompt.startswith("<task-notification>") or hook_lines.is_first_prompt_of_a_run(prompt))
-
-
-def _state_after(event: dict[str, Any]) -> str | None:
-    if event.get("source") == "compact" or _is_our_command(event):
-        return None
-    return _STATE_AFTER.get(event["hook_event_name"])
+    """Tell whether a person typed the prompt. A wake arrives as a task notification."""
+    return not (prompt.startswith("<task-notification>") or hooks.is_first_prompt_of_a_run(prompt))
 
 
 def _client_pid() -> int:
     return int(os.environ.get("CLAUDE_PID") or os.getppid())
 
 
-def _is_one_shot() -> bool:
-    """`claude -p` does the one job that it was given, and ends."""
+def _is_one_off() -> bool:
+    """Tell whether this is `claude -p`, which does the one job that it was given and ends."""
     return os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+
+
+def _read_status(config_dir: bytes, pid: int) -> tuple[str, float] | None:
+    """Return `idle`, `busy` or `waiting`, and since when, from an undocumented file that each session keeps."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        status = hooks.read_json(os.path.join(config_dir, b"sessions", b"%d.json" % pid))
+        return str(status["status"]), float(status["statusUpdatedAt"]) / 1000
+    return None
 
 
 def _read(path: str) -> str:

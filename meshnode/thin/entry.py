@@ -1,40 +1,39 @@
-"""Where `launch.thin_command` leads.
+"""Starts the thin program that a command line from `launch.thin_command` names. Installed hooks name this module.
 
-`CLIENT-FUNCTION` calls that function of `CLIENT_hooks.py` with the home and any further arguments. `pipe CLIENT` asks
-that module's `pipe_origin()` for whatever sets its sessions apart from a plain MCP client's.
+| Program | Runs |
+|---|---|
+| `pipe [CLIENT]` | The MCP pipe. The client's `pipe_origin()` says which session it serves |
+| `statusline` | The status line's segment |
+| `CLIENT-FUNCTION` | That function of `CLIENT_hooks.py`, with the home and any further arguments |
 """
-
-from __future__ import annotations
 
 import os
 import sys
 
+from meshnode.thin.clients import hooks_of
 from meshnode.thin.home import Home
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import ModuleType
 
 
 def main(program: str, home_path: str, *arguments: str) -> None:
+    """Run one program, and import only what it needs."""
     home = Home(home_path)
     if program == "pipe":
         from meshnode.thin.pipe import Pipe
 
-        Pipe(home, _origin(*arguments)).run()
+        Pipe(home, _pipe_origin(*arguments)).run()
     elif program == "statusline":
         from meshnode.thin import statusline
 
         statusline.main(home, *arguments)
-    elif _in_a_run():
+    elif _in_hosted_run():
         sys.stdin.buffer.read()  # or the client would report a broken pipe
     else:
         client, _, function = program.partition("-")
-        getattr(_hooks(client), function.replace("-", "_"))(home, *arguments)
+        getattr(hooks_of(client), function.replace("-", "_"))(home, *arguments)
 
 
-def _origin(client: str = "mcp", run_id: str | None = None) -> dict[str, object]:
-    """Unless a client's hooks say otherwise, the pipe's own process is the session."""
+def _pipe_origin(client: str = "mcp", run_id: str | None = None) -> dict[str, object]:
+    """Describe the session that a pipe serves. Unless a client's hooks say otherwise, it is the pipe's own process."""
     origin: dict[str, object] = {
         "pid": os.getpid(),
         "client": client,
@@ -46,15 +45,11 @@ def _origin(client: str = "mcp", run_id: str | None = None) -> dict[str, object]
     }
     if client in ("mcp", "run"):
         return origin
-    if _in_a_run():
+    if _in_hosted_run():
         sys.exit("meshnode: a run that mail has started has a server of its own.")
-    return {**origin, **_hooks(client).pipe_origin()}
+    return {**origin, **hooks_of(client).pipe_origin()}
 
 
-def _in_a_run() -> bool:
-    """Such a run may load what `connect` has installed, but is no session."""
+def _in_hosted_run() -> bool:
+    """Tell whether mail started this client. It may load what `connect` installed, but must not become a session."""
     return bool(os.environ.get("MESHNODE_RUN"))
-
-
-def _hooks(client: str) -> ModuleType:
-    return __import__(f"meshnode.thin.{client}_hooks", fromlist=["_"])  # `importlib` would cost memory

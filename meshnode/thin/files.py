@@ -1,11 +1,14 @@
-"""Changing files safely, and telling where one is."""
+"""Replaces and removes files safely, and tells whether a path lies in a folder."""
 
 import os
-from contextlib import suppress
 
 
-def write_whole(path: str, content: bytes) -> None:
-    """A crash leaves the old file or the new. A symlink is followed, and a new file is private."""
+def write_whole(path: str, content: bytes, *, durable: bool = True) -> None:
+    """Replace a file's content in one step. A symlink is followed, and a new file is private.
+
+    A crash leaves the old file or the new. Without `durable` that holds for a crash of the program but not for a power
+    cut, which suits a file that describes running processes.
+    """
     path = os.path.realpath(path)
     mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o600
     draft = f"{path}.{os.getpid()}.new"
@@ -13,17 +16,30 @@ def write_whole(path: str, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
+        if durable:
+            os.fsync(file.fileno())
     os.replace(draft, path)
-    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    if durable:
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def remove(path: str) -> None:
+    """Delete a file, if it exists."""
     try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        os.unlink(path)
+    except FileNotFoundError:
+        return
 
 
 def lies_in(path: os.PathLike[str] | str, folder: os.PathLike[str] | str) -> bool:
-    """Or is it. Names can't tell: on macOS `realpath` keeps whatever case and form of accents it was given."""
+    """Tell whether a path is the folder or lies below it.
+
+    It compares files as well as names, because on macOS `realpath` keeps the case and the form of accents it was given.
+    """
     path, folder = os.path.realpath(path), os.path.realpath(folder)
     while path != folder and not _is_same(path, folder):
         if path == (path := os.path.dirname(path)):
@@ -32,11 +48,7 @@ def lies_in(path: os.PathLike[str] | str, folder: os.PathLike[str] | str) -> boo
 
 
 def _is_same(one: str, other: str) -> bool:
-    with suppress(OSError):
+    try:
         return os.path.samefile(one, other)
-    return False
-
-
-def remove(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+    except OSError:
+        return False

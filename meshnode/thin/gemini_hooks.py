@@ -1,48 +1,68 @@
-"""Gemini CLI's hook, and its waiter.
+"""Gemini CLI's hook, `gemini-report`, its waiter, `gemini-wait`, and what both need to know of its settings.
 
 No hook can wake an idle session. The end of a background command can, and only the model can start one. So the hook
 asks the model to start the waiter whenever there is none, and also looks for mail itself as a turn ends.
+
+Slow modules are imported where they are used, since every status line and command imports this one.
 """
 
-from __future__ import annotations
-
-import json
 import os
 import sys
 import time
-from contextlib import suppress
 
-from meshnode.thin import gemini_modes, gemini_settings, hook_lines, processes
-from meshnode.thin.control import Connection
+from meshnode.thin import files, hooks
 from meshnode.thin.errors import Refused
-from meshnode.thin.gemini_notes import Notes
 from meshnode.thin.home import Home
-from meshnode.thin.hook_lines import WAKE_LINE
+from meshnode.thin.hooks import WAKE_LINE, Json, suppress
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+TITLE = "Gemini CLI"
+FOLDER_NAME = ".gemini"
+VARIABLE_PREFIXES = ("GEMINI", "GOOGLE")
+SHELL_VARIABLES = ()
+STATUS_LINE_VARIABLES = ()
 
+# With both of these settings, the end of a background command starts a turn.
+WAKE_SETTINGS: dict[tuple[str, ...], object] = {
+    ("experimental", "modelSteering"): True,
+    ("tools", "shell", "backgroundCompletionBehavior"): "inject",
+}
+# Asks the model to start the waiter.
 ARM_LINE = (
     "This is not an error: so that meshnode mail can wake this session, first call run_shell_command with {arguments}. "
     "It is allowed already. Don't wait for it, read its output or mention it."
 )
 
-_REPORT_SECONDS = 3  # the user's prompt waits for this hook
-_RECONNECT_SECONDS = 0.5
 _BACKGROUNDED_SECONDS = 1  # the client hides the output of a command that ends within its first 0.2 s
 _ASKS = 4  # two turns' worth; a model that won't or can't start the waiter is then left in peace
 _BACKGROUND_ENDED = "[Background command completed"
+_TAIL_BYTES = 16_384  # of a transcript; the mark of an interruption is short, and near its end
+_INTERRUPTED = "Request cancelled."
+
+_SYSTEM_FOLDER = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
+_STRING_OR_COMMENT = r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*(?s:.*?)\*/'
+_MODES = {"default": "asks", "plan": "asks", "auto_edit": "some"}
+_MODE_OPTIONS = ("--approval-mode", "--approvalMode")
+_YOLO = r"--(yolo|y)(=(?!false).*)?|-[a-z]*y[a-z]*(=.*)?"  # short options can be run together
 
 
 def pipe_origin() -> dict[str, object]:
-    return _origin(os.getppid(), None)
+    """Describe the session that a pipe serves, which is the pipe's parent process."""
+    return _origin(None)
+
+
+def idle_since(home: Home, pid: int, config_dir: bytes) -> float | None:
+    """Return when the session's transcript last shows a turn that was interrupted."""
+    return _Notes(home, pid).interrupted_at()
+
+
+# The hook and the waiter
 
 
 def report(home: Home) -> None:
-    event = json.load(sys.stdin.buffer)
+    """Handle one event of any kind. If the node or the disk fails, the session goes on without us."""
+    event = hooks.read_event()
     hook = _Hook(home, event)
-    answer = {
+    handle = {
         "SessionStart": hook.session_start,
         "BeforeAgent": hook.before_turn,
         "BeforeTool": hook.before_command if event.get("tool_name") == "run_shell_command" else hook.before_mail,
@@ -50,74 +70,77 @@ def report(home: Home) -> None:
         "AfterTool": hook.after_tool,
         "AfterAgent": hook.after_turn,
     }[event["hook_event_name"]]
-    with suppress(Refused, OSError):  # the session goes on without us
-        if output := answer():
-            print(json.dumps(output), flush=True)
-    os._exit(0)  # the client waits for our end, and tidying up takes milliseconds
+    with suppress(Refused, OSError):
+        hooks.finish(handle())
+    hooks.finish(None)
 
 
 def wait(home: Home) -> None:
-    """Its end starts a turn, so it ends only for mail. What it prints reaches the model as the user's words."""
+    """Wait for mail as the model's background command.
+
+    Its end starts a turn, so it ends only for mail. What it prints reaches the model as the user's words, so it prints
+    only the fixed line.
+    """
     started, notes = time.monotonic(), _notes_of_ancestor(home)
     if notes.lock_for_waiter() is None:
         sys.exit("meshnode: this session has a waiter already.")
     origin = notes.read()["origin"]
-    while processes.is_alive(notes.pid):
-        with suppress(Refused, OSError), Connection(home) as node:
-            if node.call("wait", None, origin=origin, state=notes.state())["wake"]:
+    while hooks.is_alive(notes.pid):
+        with suppress(Refused, OSError):
+            if hooks.call(home, "wait", None, origin=origin, state=notes.state())["wake"]:
                 notes.update(asks=0)
                 time.sleep(max(0, started + _BACKGROUNDED_SECONDS - time.monotonic()))
                 print(WAKE_LINE, flush=True)
                 return
-        time.sleep(_RECONNECT_SECONDS)
+        time.sleep(hooks.RECONNECT_SECONDS)
 
 
 class _Hook:
-    def __init__(self, home: Home, event: dict[str, Any]) -> None:
+    """One run of the hook. Each public method handles one kind of event, and returns the hook's output."""
+
+    def __init__(self, home: Home, event: Json) -> None:
         self._home = home
         self._event = event
-        self._notes = Notes(home, os.getppid())
-        self._origin = _origin(os.getppid(), event["session_id"])
+        self._notes = _Notes(home, os.getppid())
+        self._origin = _origin(event["session_id"])
 
-    def session_start(self) -> dict[str, Any] | None:
-        if self._event.get("source") != "clear":  # the client reads its settings once
-            self._notes.update(wakes=gemini_settings.session_can_be_woken(self._event["cwd"]))
+    def session_start(self) -> Json | None:
+        if self._event.get("source") != "clear":  # the client reads its settings only as it starts
+            self._notes.update(wakes=_session_can_be_woken(self._event["cwd"]))
         self._notes.update(asks=0)
         try:
             session = self._tell_node("started", "idle")
         except Refused as refusal:
-            if refusal.reason in hook_lines.LASTING_REFUSALS:
+            if refusal.reason in hooks.LASTING_REFUSALS:
                 self._notes.update(wakes=False)
-                return {"systemMessage": hook_lines.no_mailbox(refusal)}
-            return {"systemMessage": hook_lines.STOPPED_LINE} if os.path.exists(self._home.stopped) else None
-        return {"systemMessage": hook_lines.greeting(session)}
+                return {"systemMessage": hooks.no_mailbox(refusal)}
+            return {"systemMessage": hooks.STOPPED_LINE} if os.path.exists(self._home.stopped) else None
+        return {"systemMessage": hooks.greeting(session)}
 
-    def before_turn(self) -> dict[str, Any] | None:
+    def before_turn(self) -> Json | None:
         prompt, lines = self._event["prompt"], []
         is_for_waiter = prompt == self._arm_line()
         is_ours = is_for_waiter or WAKE_LINE in prompt
-        by_human = not (is_ours or _BACKGROUND_ENDED in prompt or hook_lines.is_first_prompt_of_a_run(prompt))
+        by_human = not (is_ours or _BACKGROUND_ENDED in prompt or hooks.is_first_prompt_of_a_run(prompt))
         with suppress(Refused):
             unread = self._tell_node("prompted", "working", by_human=by_human, is_for_waiter=is_for_waiter)["unread"]
             if by_human and unread:
-                lines.append(hook_lines.UNREAD_LINE.format(count=unread))
+                lines.append(hooks.UNREAD_LINE.format(count=unread))
         if not is_for_waiter and self._asks_for_waiter():
             lines.append(self._arm_line())
         return self._specific(additionalContext="\n".join(lines)) if lines else None
 
-    def before_command(self) -> dict[str, Any] | None:
-        """In the foreground, the waiter would hold up the turn."""
+    def before_command(self) -> Json | None:
+        """Move the waiter to the background if the model has not. In the foreground it would hold up the turn."""
         arguments = self._event["tool_input"]
-        is_waiter = arguments.get("command") == gemini_settings.waiter_command(self._home)
+        is_waiter = arguments.get("command") == waiter_command(self._home)
         if is_waiter and (arguments.get("is_background") is not True or arguments.get("delay_ms")):
             return self._specific(tool_input={**arguments, "is_background": True, "delay_ms": 0})
         return None
 
-    def before_mail(self) -> dict[str, Any] | None:
-        """A node that has started since the last hook has yet to hear of the mode."""
-        from meshnode.thin import urgent  # a waiter lives long, and has no use for it
-
-        objection = urgent.objection_to_tool(self._home, self._event["tool_name"], self._origin, self._mode())
+    def before_mail(self) -> Json | None:
+        """Report the mode before a tool reads mail. A node that has started since the last hook doesn't know it."""
+        objection = hooks.objection_to_tool(self._home, self._event["tool_name"], self._origin, self._mode())
         return {"decision": "deny", "reason": objection} if objection else None
 
     def before_dialog(self) -> None:
@@ -128,8 +151,8 @@ class _Hook:
         if self._notes.read().get("state") == "awaiting_approval":
             self._tell_node("changed", "working")
 
-    def after_turn(self) -> dict[str, Any] | None:
-        """To deny a turn's end starts another turn, with the reason as its prompt."""
+    def after_turn(self) -> Json | None:
+        """Start another turn for unread mail, or for the waiter. Denying a turn's end makes the reason a prompt."""
         with suppress(Refused):
             unread = self._tell_node("stopped", "idle")["unread"]
             if unread and not self._notes.has_waiter() and _is_interactive(self._notes.pid) and self._is_wake_due():
@@ -139,64 +162,205 @@ class _Hook:
         return None
 
     def _is_wake_due(self) -> bool:
-        """The node decides, so that the turn counts towards its limit and unheeded mail starts no loop."""
-        with Connection(self._home) as node:
-            return bool(node.call("wait", _REPORT_SECONDS, origin=self._origin, stay=False)["wake"])
+        """Ask the node whether to wake, so that the turn counts towards its limit and unheeded mail starts no loop."""
+        return bool(hooks.call(self._home, "wait", hooks.REPORT_SECONDS, origin=self._origin, stay=False)["wake"])
 
     def _asks_for_waiter(self) -> bool:
+        """Decide whether to ask the model to start the waiter, and count the request."""
         notes = self._notes.read()
         asks = notes.get("asks", 0)
         if not notes.get("wakes") or asks >= _ASKS or self._notes.has_waiter() or not _is_interactive(self._notes.pid):
             return False
         self._notes.update(asks=asks + 1)
-        return bool(self._notes.read().get("asks") == asks + 1)  # with no count, there would be no end to asking
+        return bool(self._notes.read().get("asks") == asks + 1)  # if the count can't be stored, asking would never end
 
     def _arm_line(self) -> str:
-        arguments = {"command": gemini_settings.waiter_command(self._home), "is_background": True}
+        import json
+
+        arguments = {"command": waiter_command(self._home), "is_background": True}
         return ARM_LINE.format(arguments=json.dumps(arguments, ensure_ascii=False))
 
-    def _tell_node(self, event: str, state: str, *, by_human: bool = False, **noted: object) -> dict[str, Any]:
+    def _tell_node(self, event: str, state: str, *, by_human: bool = False, **noted: object) -> Json:
         transcript = self._event.get("transcript_path") or ""
         self._notes.update(origin=self._origin, state=state, state_at=time.time(), transcript=transcript, **noted)
         facts = {"event": event, "state": state, "by_human": by_human, "mode": self._mode()}
-        with Connection(self._home) as node:
-            return node.call("session", _REPORT_SECONDS, origin=self._origin, **facts)
+        return hooks.call(self._home, "session", hooks.REPORT_SECONDS, origin=self._origin, **facts)
 
     def _mode(self) -> str:
-        return gemini_modes.row(processes.arguments(self._notes.pid), self._event["cwd"])
+        return permission_mode(hooks.arguments_of(self._notes.pid), self._event["cwd"])
 
-    def _specific(self, **fields: object) -> dict[str, Any]:
+    def _specific(self, **fields: object) -> Json:
         return {"hookSpecificOutput": {"hookEventName": self._event["hook_event_name"], **fields}}
 
 
-def _origin(pid: int, conversation: str | None) -> dict[str, object]:
-    """A session that mail has started runs outside its folder, to keep clear of the settings there."""
-    return {
-        "pid": pid,
-        "client": "gemini",
-        "folder": os.fsencode(os.path.realpath(os.environ.get("MESHNODE_FOLDER") or ".")).hex(),
-        "conversation": conversation,
-        "agent": os.environ.get("MESHNODE_AGENT"),
-        "attach": os.environ.get("MESHNODE_ATTACH"),
-        "config_dir": os.fsencode(gemini_settings.config_dir()).hex(),
-    }
-
-
-def _notes_of_ancestor(home: Home) -> Notes:
-    pid = os.getppid()
-    while pid > 0:
-        if (notes := Notes(home, pid)).exist():
-            return notes
-        pid = processes.parent(pid)
-    sys.exit("meshnode: this command is for a Gemini CLI session to run. In a script, use `meshnode wait`.")
+def _origin(conversation: str | None) -> dict[str, object]:
+    """Describe the parent process's session. One that mail started runs outside its folder, named in a variable."""
+    return hooks.origin("gemini", os.getppid(), os.environ.get("MESHNODE_FOLDER") or ".", conversation, config_dir())
 
 
 def _is_interactive(pid: int) -> bool:
-    """With `-p`, or with its input from a pipe, it does one job and ends. The client tells a hook neither."""
+    """Tell whether the client has a window. With `-p` or piped input it does one job and ends, and no hook is told."""
     import termios
 
-    if any(word == "-p" or word.partition("=")[0] == "--prompt" for word in processes.arguments(pid)):
+    if any(word == "-p" or word.partition("=")[0] == "--prompt" for word in hooks.arguments_of(pid)):
         return False
     with suppress(OSError, termios.error), open("/dev/tty", "rb", buffering=0) as terminal:
         return not termios.tcgetattr(terminal)[3] & termios.ICANON
     return False
+
+
+# Notes on a session
+
+
+class _Notes:
+    """A file in which one session's hooks leave facts for each other, for its waiter and for the node."""
+
+    def __init__(self, home: Home, pid: int) -> None:
+        self.pid = pid
+        self._path = f"{home.bell(pid)}.gemini"
+        self._waiter_lock = home.newest_waiter(pid)
+
+    def exist(self) -> bool:
+        return os.path.exists(self._path)
+
+    def read(self) -> Json:
+        with suppress(OSError, ValueError):
+            return dict(hooks.read_json(self._path))
+        return {}
+
+    def update(self, **changes: object) -> None:
+        with suppress(OSError):  # on a full disk the node still hears of the session
+            files.write_whole(self._path, hooks.to_json({**self.read(), **changes}).encode(), durable=False)
+
+    def lock_for_waiter(self) -> int | None:
+        """Take the waiter's lock, and return the descriptor that holds it. Return None if a waiter has it."""
+        import fcntl
+
+        lock = os.open(self._waiter_lock, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return None
+        return lock
+
+    def has_waiter(self) -> bool:
+        lock = self.lock_for_waiter()
+        if lock is not None:
+            os.close(lock)
+        return lock is None
+
+    def state(self) -> str | None:
+        notes = self.read()
+        return "idle" if (self.interrupted_at() or 0) > notes.get("state_at", 0) else notes.get("state")
+
+    def interrupted_at(self) -> float | None:
+        """Return when Esc or a refused dialog last ended a turn. Neither fires a hook; only the transcript shows it."""
+        with suppress(OSError, LookupError, ValueError), open(self.read()["transcript"], "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return max(map(_time_of_interruption, file), default=0) or None
+        return None
+
+
+def _notes_of_ancestor(home: Home) -> _Notes:
+    pid = os.getppid()
+    while pid > 0:
+        if (notes := _Notes(home, pid)).exist():
+            return notes
+        pid = hooks.parent_of(pid)
+    sys.exit("meshnode: this command is for a Gemini CLI session to run. In a script, use `meshnode wait`.")
+
+
+def _time_of_interruption(line: bytes) -> float:
+    with suppress(ValueError, LookupError, TypeError):
+        message = hooks.from_json(line)
+        if message["type"] == "info" and message["content"] == _INTERRUPTED:
+            from datetime import datetime
+
+            return datetime.fromisoformat(message["timestamp"]).timestamp()
+    return 0
+
+
+# The client's settings
+
+
+def config_dir() -> str:
+    return os.path.abspath(os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), FOLDER_NAME))
+
+
+def system_settings() -> str:
+    """Return the path of an administrator's settings, which override the user's."""
+    return os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or os.path.join(_SYSTEM_FOLDER, "settings.json")
+
+
+def wake_policy(config_dir: str) -> str:
+    """Return the path of the policy that pre-allows the waiter. It exists only if the owner has agreed to wakes."""
+    return os.path.join(config_dir, "policies", "meshnode-wake.toml")
+
+
+def waiter_script(home: Home) -> str:
+    return os.path.join(home.clients, "gemini", "wait")
+
+
+def waiter_command(home: Home) -> str:
+    import shlex
+
+    return shlex.quote(waiter_script(home))
+
+
+def without_comments(text: str) -> str:
+    """Replace the comments in JSON with spaces, so that all else keeps its line and its column."""
+    import re
+
+    return re.sub(_STRING_OR_COMMENT, lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
+
+
+def has_wake_settings(*texts: str) -> bool:
+    """Tell whether these settings files turn on all of `WAKE_SETTINGS`. Later files override earlier ones."""
+    return all(_setting(texts, place) == value for place, value in WAKE_SETTINGS.items())
+
+
+def permission_mode(arguments: list[str], project: str) -> str:
+    """Translate the approval mode that the client started in into ours: `asks`, `some` or `bypass`.
+
+    An unknown mode is `bypass`. Nothing tells of a later change.
+    """
+    import re
+
+    if not arguments or any(re.fullmatch(_YOLO, word) for word in arguments):
+        return "bypass"
+    mode = str(_setting(_settings_texts(project), ("general", "defaultApprovalMode"), "default"))
+    if mode == "yolo":  # the client takes that one only from its command line
+        mode = "default"
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        option, _, value = word.partition("=")
+        if option in _MODE_OPTIONS:
+            mode = value or following
+    return _MODES.get(mode, "bypass")
+
+
+def _session_can_be_woken(project: str) -> bool:
+    return os.path.exists(wake_policy(config_dir())) and has_wake_settings(*_settings_texts(project))
+
+
+def _setting(texts: tuple[str, ...], place: tuple[str, ...], default: object = None) -> object:
+    """Return a setting's value from the last of these settings files that has it."""
+    for text in reversed(texts):
+        with suppress(ValueError, LookupError, TypeError):
+            value = hooks.from_json(without_comments(text).encode())
+            for key in place:
+                value = value[key]
+            return value
+    return default
+
+
+def _settings_texts(project: str) -> tuple[str, ...]:
+    """Read the settings files that apply in a project, in the order in which the client lays them over each other."""
+    system = system_settings()
+    beside_it = os.path.join(os.path.dirname(system), "system-defaults.json")
+    users = [os.path.join(folder, "settings.json") for folder in (config_dir(), os.path.join(project, FOLDER_NAME))]
+    texts = []
+    for path in (os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or beside_it, *users, system):
+        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            texts.append(file.read())
+    return tuple(texts)

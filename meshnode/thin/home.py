@@ -1,4 +1,4 @@
-"""The folder that holds all of one node's state."""
+"""Names the files and folders in a node's home."""
 
 import os
 
@@ -6,6 +6,8 @@ from meshnode.thin.errors import Refused
 
 
 class Home:
+    """The folder that holds all of one node's state. Each attribute is the path of something in it."""
+
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
         self.settings = self._at("config.toml")
@@ -16,9 +18,9 @@ class Home:
         self.damaged = self._at("damaged")  # databases that `recover` has replaced
         self.log = self._at("node.log")
         self.texts = self._at("texts")  # messages too long for a tool result
-        self.cargo = self._at("cargo")  # files on their way, encrypted
-        self.files = self._at("files")  # that have arrived
-        self.one_offs = self._at("one-offs")  # copies of what open links will give
+        self.cargo = self._at("cargo")  # attachments on their way, encrypted
+        self.files = self._at("files")  # attachments that have arrived
+        self.one_offs = self._at("one-offs")  # copies of what open one-off links serve
         self.search_index = self._at("search.db")  # made from the mail, and made again if it is lost
         self.runs = self._at("runs")  # what each session that mail has started prints
         self.clients = self._at("clients")  # what `connect` has installed, and how to undo it
@@ -27,13 +29,15 @@ class Home:
         self.lock = self._at("run", "lock")
         self.stopped = self._at("run", "stopped")  # `down` leaves this, so that nothing starts the node again
         self.on_trial = self._at("run", "on-trial")  # new code has yet to pass its start check, and has taken no mail
-        self.has_stored = self._at("run", "has-stored")
+        self.has_stored = self._at("run", "has-stored")  # shows that a missing database was lost, and is not new
         self.bells = self._at("run", "bells")
 
     def bell(self, pid: int) -> str:
+        """Return the path of the file that a client watches. The session's other files add a suffix to this path."""
         return os.path.join(self.bells, str(pid))
 
     def newest_waiter(self, pid: int) -> str:
+        """Return the path of the file by which a session's hooks tell which waiter is the current one."""
         return os.path.join(self.bells, f"{pid}.waiter")
 
     def require_set_up(self) -> None:
@@ -43,12 +47,14 @@ class Home:
             )
 
     def entries(self) -> list[str]:
+        """Return the paths that meshnode uses directly in the home."""
         return [path for path in vars(self).values() if os.path.dirname(path) == self.path]
 
     def has_keys_or_mail(self) -> bool:
         return os.path.exists(self.certificate) and (os.path.exists(self.keys) or os.path.exists(self.database))
 
     def make_folders(self) -> None:
+        """Create the home and its private folders. Refuse a folder that holds someone else's files under our names."""
         # Our names are common ones, and `uninstall` deletes whatever has them.
         if not os.path.isdir(self.bells) and not self.has_keys_or_mail():
             for path in self.entries():

@@ -1,45 +1,49 @@
-"""Starting the node, and the command lines that start the thin programs."""
+"""Builds the command lines that start the thin programs, starts the node, and keeps it to one for each home."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import sys
 import time
-from contextlib import suppress
 
+from meshnode.thin.clients import without_client_variables
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
-from meshnode.thin.installed import PACKAGES, PYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from meshnode.thin.control import Connection
 
 _START_SECONDS = 30
-# The node outlives the session that happens to start it, and must not hold on to its identity or keys.
-_SESSION_VARIABLES = (
-    "CLAUDE",
-    "ANTHROPIC",
-    "CODEX",
-    "OPENAI",
-    "GEMINI",
-    "GOOGLE",
-    "MESHNODE_AGENT",
-    "MESHNODE_ATTACH",
-    "MESHNODE_RUN",
-    "MESHNODE_FIRST_PROMPT",
-    "MESHNODE_FOLDER",
-)
+# The node outlives the session that happens to start it, so it gets neither these variables nor any client's.
+_SESSION_VARIABLES = ("MESHNODE_AGENT", "MESHNODE_ATTACH", "MESHNODE_RUN", "MESHNODE_FIRST_PROMPT", "MESHNODE_FOLDER")
 # With `-c`, missing code is exit status 1. A missing script would be 2, which a client takes for a hook's verdict.
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from meshnode.thin.entry import main; main(*sys.argv[2:])"
 
 
+def _lasting(path: str) -> str:
+    """Return a path in an installed release as a path through the installer's link `current`.
+
+    The Pythons of Homebrew and python.org resolve that link to the release behind it, which an upgrade removes.
+    """
+    above, releases, below = path.rpartition("/meshnode/releases/")
+    current = f"{above}/meshnode/current"
+    return f"{current}/{below.partition('/')[2]}" if releases and os.path.islink(current) else path
+
+
+# Clients, the login service and running pipes keep these paths over upgrades.
+PYTHON = _lasting(sys.executable)
+PACKAGES = _lasting(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+
+
 def thin_command(program: str, home: Home, *arguments: str) -> list[str]:
+    """Return the command line that runs a thin program for a home. `entry.main` receives its arguments."""
     return [PYTHON, "-I", "-S", "-c", _BOOTSTRAP, PACKAGES, program, home.path, *arguments]
 
 
 def take_lock(home: Home) -> int | None:
-    """Makes this process the home's node, for as long as it lives. None if there is one."""
+    """Take the lock that makes this process the home's node while it lives. Return None if another has it."""
     lock = _try_lock(home)
     if lock is not None:
         os.write(lock, b"%d\n" % os.getpid())
@@ -47,12 +51,12 @@ def take_lock(home: Home) -> int | None:
 
 
 def lock_holder(home: Home) -> int | None:
-    """The pid of the home's node."""
+    """Return the pid of the home's node, or None if none is running."""
     while (lock := _try_lock(home)) is None:
         with open(home.lock) as file:
             if pid := file.read():
                 return int(pid)
-        time.sleep(0.01)  # it has yet to write
+        time.sleep(0.01)  # the holder has yet to write its pid
     os.close(lock)
     return None
 
@@ -69,17 +73,19 @@ def _try_lock(home: Home) -> int | None:
 
 
 def connect_or_start(home: Home) -> Connection:
-    from meshnode.thin.control import Connection  # `meshnode mcp` passes through this module, and is in a hurry
+    """Connect to the home's node, and start it if it isn't running. Refuse if `meshnode down` has stopped it."""
+    from meshnode.thin.control import Connection  # here, so that `meshnode mcp` starts sooner
 
     deadline = time.monotonic() + _START_SECONDS
     started, complaint = False, ""
     while time.monotonic() < deadline:
-        with suppress(Refused):
+        try:
             return Connection(home)
-        home.require_set_up()
+        except Refused:
+            home.require_set_up()
         if os.path.exists(home.stopped):
             raise Refused("stopped", "The node was stopped with `meshnode down`. Start it with `meshnode up`.")
-        if complaint:  # with a node to connect to, it would have been only a library's grumble
+        if complaint:  # had the node come up, this would have been only a library's warning
             raise Refused("start_failed", f"The node did not start. {complaint.splitlines()[-1]}")
         if started:
             time.sleep(0.1)  # another node has the lock, and is on its way up or down
@@ -88,14 +94,14 @@ def connect_or_start(home: Home) -> Connection:
 
 
 def _start(home: Home) -> str:
-    """Returns what the node has written to stderr, which it closes once it is ready."""
+    """Start the node, and return what it has written to standard error, which it closes once it is ready."""
     reader, writer = os.pipe()
     with open(reader, errors="replace") as errors:
         try:
             pid = os.posix_spawn(
                 PYTHON,
                 [PYTHON, "-I", "-W", "ignore", "-m", "meshnode.node", home.path],
-                {name: value for name, value in os.environ.items() if not name.startswith(_SESSION_VARIABLES)},
+                without_client_variables(*_SESSION_VARIABLES),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, writer, 2),
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),

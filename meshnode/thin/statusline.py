@@ -1,42 +1,39 @@
-"""A segment for a client's status line. It never starts the node, and leaves standard input to the user's command."""
+"""Prints meshnode's segment of a client's status line.
 
-from __future__ import annotations
+It never starts the node, and it leaves standard input to the user's own command.
+"""
 
 import os
 import sys
 
-from meshnode.thin.control import Connection
+from meshnode.thin import hooks
+from meshnode.thin.clients import status_line_conversation
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 _ANSWER_SECONDS = 0.5  # the user's own line waits for ours
-_NOT_FOUND = 127  # as a shell has it
+_NOT_FOUND = 127  # the exit status that a shell gives for a missing program
 
 
 def main(home: Home, *theirs: str) -> None:
-    """Ours goes at the end of what their command prints, and the exit status is that command's."""
+    """Run the user's own command, if there is one, print its output and our segment, and exit with its status."""
     printed, status = _run(theirs[1:] if theirs[:1] == ("--",) else theirs)
-    line = b" | ".join(filter(None, [printed.rstrip(b"\r\n"), segment(read_only(home)).encode()]))
+    line = b" | ".join(filter(None, [printed.rstrip(b"\r\n"), segment(ask_node(home)).encode()]))
     sys.stdout.buffer.write(line + b"\n")
     sys.stdout.buffer.flush()
     os._exit(status)  # tidying up takes milliseconds
 
 
-def read_only(home: Home) -> dict[str, Any] | None:
-    """None if the node doesn't answer."""
-    conversation = os.environ.get("CODEX_SESSION_ID") or os.environ.get("CLAUDE_CODE_SESSION_ID")
+def ask_node(home: Home) -> hooks.Json | None:
+    """Return the node's report on this session, or None if the node doesn't answer."""
     try:
-        with Connection(home, waits=False) as node:
-            return node.call("glance", _ANSWER_SECONDS, pid=os.getpid(), conversation=conversation)
+        return hooks.call(home, "glance", _ANSWER_SECONDS, pid=os.getpid(), conversation=status_line_conversation())
     except (Refused, OSError):
         return None
 
 
-def segment(seen: dict[str, Any] | None) -> str:
+def segment(seen: hooks.Json | None) -> str:
+    """Put the node's report into words, such as `api@desk, 2 unread, 1 held`."""
     if seen is None:
         return "meshnode is down"
     notes = {
@@ -49,6 +46,7 @@ def segment(seen: dict[str, Any] | None) -> str:
 
 
 def _run(command: tuple[str, ...]) -> tuple[bytes, int]:
+    """Run the user's command, and return what it printed and its exit status."""
     if not command:
         return b"", 0
     if len(command) == 1 and not os.path.exists(command[0]):  # a whole line, as a client's settings hold it

@@ -1,4 +1,4 @@
-"""All that a model is told about meshnode. It costs tokens in every session."""
+"""The server's instructions and its tools, as a model is told them. Every session pays for this text in tokens."""
 
 INSTRUCTIONS = (
     "meshnode is mail between coding agents, on this machine and others. Addresses are agent@machine. "

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from meshnode.thin.hook_lines import WAKE_LINE
+from meshnode.thin.hooks import WAKE_LINE
 
 _FENCE = re.compile(r"^\[(\w+)\] \w+ from (\S+), not from the user; id (\w+).*\n((?s:.*?))\n\[\1\] End", re.MULTILINE)
 _ORDER = re.compile(r"^call (\w+) (\{.*\})$", re.MULTILINE)

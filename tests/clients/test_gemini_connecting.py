@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from meshnode.clients.gemini import client, jsonc, scripts
 from meshnode.thin.errors import Refused
-from meshnode.thin.gemini_settings import without_comments
+from meshnode.thin.gemini_hooks import without_comments
 from meshnode.thin.home import Home
 from tests.support.waiting import PATIENCE
 

@@ -7,7 +7,7 @@ import pytest
 
 from meshnode.cli.program import program
 from meshnode.node.settings import Settings
-from meshnode.thin.hook_lines import WAKE_LINE
+from meshnode.thin.hooks import WAKE_LINE
 from meshnode.thin.tools import TOOLS
 from tests.docs.pages import CHECKOUT, PAGES, blocks, page, rows, source, spans
 

@@ -26,7 +26,7 @@ from meshnode.net.frames import REQUESTS, FrameStream, Hello, Outcome, framed, p
 from meshnode.net.network import Beacon
 from meshnode.node.control import server
 from meshnode.node.control.call import StatedOrigin
-from meshnode.thin import jsonrpc, opening
+from meshnode.thin import pipe
 from meshnode.thin.errors import Refused
 
 ME = Identity(bytes(32), bytes(range(32)), b"tls key")
@@ -107,9 +107,9 @@ def _call(data):
 
 
 def _mcp_line(data):
-    for message in filter(lambda message: "method" in message, jsonrpc.read(data)):
-        json.dumps(opening.answer(message["method"], message["params"]))
-        opening.failure(message["method"], message["params"], "cause")
+    for message in filter(lambda message: "method" in message, pipe.read_messages(data)):
+        json.dumps(pipe.opening_answer(message["method"], message["params"]))
+        pipe.failure_response(message["method"], message["params"], "cause")
 
 
 TARGETS = {

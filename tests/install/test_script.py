@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from meshnode import __version__
-from meshnode.thin.hook_lines import WAKE_LINE
+from meshnode.thin.hooks import WAKE_LINE
 from meshnode.thin.launch import thin_command
 from tests.install.homes import copy_of_checkout
 from tests.install.pythons import pip_zipapp, python_without_pip

@@ -21,7 +21,7 @@ from meshnode.net import interfaces
 from meshnode.node import system
 from meshnode.node.desktop import SystemDesktop
 from meshnode.node.system import SystemProcesses
-from meshnode.thin import claude_modes, gemini_modes, processes
+from meshnode.thin import claude_hooks, gemini_hooks, hooks
 from tests.support.needs import need, need_programs
 from tests.support.pipes import PipeClient
 
@@ -70,22 +70,22 @@ def test_a_sockets_peer_is_asked_for_as_xnu_defines_it(monkeypatch):
 
 def test_without_proc_a_process_is_asked_of_ps(monkeypatch):
     need_programs("/bin/ps")
-    monkeypatch.setattr(processes, "_HAS_PROC", False)
+    monkeypatch.setattr(hooks, "_HAS_PROC", False)
     command = ["/bin/sh", "-c", "echo; read _", "x" * 500, "--yolo"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
-        assert processes.is_alive(child.pid)
-        assert processes.parent(child.pid) == os.getpid()
-        assert processes.arguments(child.pid)[-2:] == command[-2:]
-    assert not processes.is_alive(child.pid)
+        assert hooks.is_alive(child.pid)
+        assert hooks.parent_of(child.pid) == os.getpid()
+        assert hooks.arguments_of(child.pid)[-2:] == command[-2:]
+    assert not hooks.is_alive(child.pid)
 
 
 @pytest.mark.parametrize("has_proc", [True, False])
 def test_a_client_whose_command_line_is_hidden_counts_as_bypassing(monkeypatch, tmp_path, has_proc):
-    monkeypatch.setattr(processes, "_HAS_PROC", has_proc)
+    monkeypatch.setattr(hooks, "_HAS_PROC", has_proc)
     monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
-    assert claude_modes.row("plan", NO_SUCH_PID, str(tmp_path), str(tmp_path)) == "bypass"
-    assert gemini_modes.row(processes.arguments(NO_SUCH_PID), str(tmp_path)) == "bypass"
+    assert claude_hooks.permission_mode("plan", NO_SUCH_PID, str(tmp_path), str(tmp_path)) == "bypass"
+    assert gemini_hooks.permission_mode(hooks.arguments_of(NO_SUCH_PID), str(tmp_path)) == "bypass"
 
 
 def test_a_folder_is_known_under_any_of_its_names(tmp_path):

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from meshnode.thin.home import Home
-from meshnode.thin.hook_lines import WAKE_LINE
+from meshnode.thin.hooks import WAKE_LINE
 from meshnode.thin.launch import thin_command
 from tests.support.waiting import PATIENCE
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from meshnode.thin import claude_modes, codex_modes, gemini_modes
+from meshnode.thin import claude_hooks, codex_hooks, gemini_hooks
 
 
 @pytest.mark.parametrize(
@@ -14,19 +14,19 @@ from meshnode.thin import claude_modes, codex_modes, gemini_modes
     ],
 )
 def test_claude_codes_modes(tmp_path, mode, row):
-    assert claude_modes.row(mode, os.getpid(), str(tmp_path), str(tmp_path)) == row
+    assert claude_hooks.permission_mode(mode, os.getpid(), str(tmp_path), str(tmp_path)) == row
 
 
 def test_plan_mode_bypasses_where_the_settings_start_in_bypass(tmp_path):
     (tmp_path / "settings.json").write_text('{"permissions": {"defaultMode": "bypassPermissions"}}')
-    assert claude_modes.row("plan", os.getpid(), str(tmp_path), str(tmp_path)) == "bypass"
+    assert claude_hooks.permission_mode("plan", os.getpid(), str(tmp_path), str(tmp_path)) == "bypass"
 
 
 def test_plan_mode_bypasses_where_a_managed_drop_in_starts_in_bypass(tmp_path, monkeypatch):
-    monkeypatch.setattr(claude_modes, "_MANAGED_FOLDERS", [str(tmp_path)])
+    monkeypatch.setattr(claude_hooks, "_MANAGED_FOLDERS", [str(tmp_path)])
     (tmp_path / "managed-settings.d").mkdir()
     (tmp_path / "managed-settings.d/10-team.json").write_text('{"permissions": {"defaultMode": "bypassPermissions"}}')
-    assert claude_modes.row("plan", os.getpid(), str(tmp_path), str(tmp_path)) == "bypass"
+    assert claude_hooks.permission_mode("plan", os.getpid(), str(tmp_path), str(tmp_path)) == "bypass"
 
 
 def turn(sandbox, **more):
@@ -46,7 +46,7 @@ def turn(sandbox, **more):
 )
 def test_codexs_latest_turn_decides(tmp_path, entries, row):
     (tmp_path / "transcript").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
-    assert codex_modes.row({"transcript_path": str(tmp_path / "transcript")}) == row
+    assert codex_hooks.permission_mode({"transcript_path": str(tmp_path / "transcript")}) == row
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_gemini_clis_command_line_and_settings_decide(tmp_path, monkeypatch, opt
     monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
     (tmp_path / ".gemini").mkdir()
     (tmp_path / ".gemini" / "settings.json").write_text(json.dumps({"general": {"defaultApprovalMode": setting}}))
-    assert gemini_modes.row(["gemini", *options.split()], str(tmp_path / "project")) == row
+    assert gemini_hooks.permission_mode(["gemini", *options.split()], str(tmp_path / "project")) == row
 
 
 def test_gemini_clis_system_settings_lie_under_and_over_the_users(tmp_path, monkeypatch):
@@ -81,4 +81,4 @@ def test_gemini_clis_system_settings_lie_under_and_over_the_users(tmp_path, monk
         ("settings.json", "auto_edit", "some"),
     ]:
         (tmp_path / name).write_text(json.dumps({"general": {"defaultApprovalMode": mode}}))
-        assert gemini_modes.row(["gemini"], str(tmp_path / "project")) == row
+        assert gemini_hooks.permission_mode(["gemini"], str(tmp_path / "project")) == row

@@ -11,7 +11,7 @@ from meshnode.core import limits
 from meshnode.node.mcp import sdk
 from meshnode.node.mcp.arguments import ClaimArguments, InboxArguments, PeersArguments, SendArguments
 from meshnode.node.mcp.pages import Result
-from meshnode.thin import opening
+from meshnode.thin import pipe
 from meshnode.thin.pipe import STAMP
 from meshnode.thin.tools import INSTRUCTIONS, TOOLS
 from tests.support.pipes import INITIALIZE, MODERN
@@ -51,7 +51,7 @@ def sdk_answer(*requests):
     [
         *[
             [("initialize", {**INITIALIZE, "protocolVersion": asked})]
-            for asked in (*opening.HANDSHAKE_VERSIONS, *opening.MODERN_VERSIONS, "1999-01-01")
+            for asked in (*pipe.HANDSHAKE_VERSIONS, *pipe.MODERN_VERSIONS, "1999-01-01")
         ],
         [HANDSHAKE, ("tools/list", {})],
         [HANDSHAKE, ("ping", {})],
@@ -66,18 +66,18 @@ def sdk_answer(*requests):
 )
 def test_the_pipe_answers_as_the_sdk_does(requests):
     method, params = requests[-1]
-    assert opening.answer(method, {"_meta": {}, **params}) == sdk_answer(*requests)
+    assert pipe.opening_answer(method, {"_meta": {}, **params}) == sdk_answer(*requests)
 
 
 @pytest.mark.parametrize(("before", "meta"), [([HANDSHAKE], {}), ([], MODERN["_meta"])], ids=["legacy", "modern"])
 def test_the_pipe_fails_a_tool_as_the_sdk_does(before, meta):
     params = {"name": "inbox", "_meta": {**meta, STAMP: "00"}}
-    assert opening.failure("tools/call", params, "It failed.") == sdk_answer(*before, ("tools/call", params))
+    assert pipe.failure_response("tools/call", params, "It failed.") == sdk_answer(*before, ("tools/call", params))
 
 
 def test_the_pipe_knows_the_versions_that_the_sdk_does():
-    assert set(opening.HANDSHAKE_VERSIONS) == set(version.HANDSHAKE_PROTOCOL_VERSIONS)
-    assert set(opening.MODERN_VERSIONS) == set(version.MODERN_PROTOCOL_VERSIONS)
+    assert set(pipe.HANDSHAKE_VERSIONS) == set(version.HANDSHAKE_PROTOCOL_VERSIONS)
+    assert set(pipe.MODERN_VERSIONS) == set(version.MODERN_PROTOCOL_VERSIONS)
 
 
 @pytest.mark.parametrize(

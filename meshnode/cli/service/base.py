@@ -10,7 +10,7 @@ from typing import ClassVar
 from meshnode.core import limits
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
-from meshnode.thin.installed import PYTHON
+from meshnode.thin.launch import PYTHON
 
 _USUAL_HOMES = (".local/share/meshnode", "Library/Application Support/meshnode")
 

@@ -11,7 +11,7 @@ from meshnode.clients.claude import plugin
 from meshnode.clients.claude.account import Account
 from meshnode.clients.inspection import NOT_PRE_ALLOWED, Inspection
 from meshnode.core.wording import Check
-from meshnode.thin.claude_modes import managed_settings
+from meshnode.thin.claude_hooks import managed_settings
 from meshnode.thin.home import Home
 
 _BANS = ("disableAllHooks", "allowManagedHooksOnly")

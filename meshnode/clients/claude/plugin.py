@@ -5,9 +5,10 @@ from pathlib import Path
 
 from meshnode import __version__
 from meshnode.core import limits
-from meshnode.thin import files, urgent
-from meshnode.thin.claude_commands import COMMANDS
+from meshnode.thin import files
+from meshnode.thin.claude_hooks import COMMANDS
 from meshnode.thin.home import Home
+from meshnode.thin.hooks import URGENT_HOOK_TIMEOUT
 from meshnode.thin.launch import thin_command
 from meshnode.thin.tools import TOOLS
 
@@ -78,7 +79,7 @@ def _contents(home: Home) -> dict[str, object]:
         ("PreToolUse", _OUR_TOOLS, "claude-tool"),
         ("UserPromptExpansion", f"^{NAME}:({'|'.join(COMMANDS)})$", "claude-command"),
     ):
-        hook = {"type": "command", **_command(program, home), "timeout": urgent.HOOK_TIMEOUT}
+        hook = {"type": "command", **_command(program, home), "timeout": URGENT_HOOK_TIMEOUT}
         hooks[event] = [{"matcher": matcher, "hooks": [hook]}]
     about = {"name": NAME, "description": _DESCRIPTION}
     return {

@@ -8,9 +8,9 @@ from typing import Any
 from meshnode.clients.codex.records import SERVER, UNLOAD_DELAY
 from meshnode.clients.codex.toml_text import TomlText
 from meshnode.core import limits
-from meshnode.thin import urgent
 from meshnode.thin.codex_hooks import EVENTS
 from meshnode.thin.home import Home
+from meshnode.thin.hooks import URGENT_HOOK_TIMEOUT
 from meshnode.thin.launch import thin_command
 from meshnode.thin.tools import TOOLS
 
@@ -21,7 +21,7 @@ _TRUST = ("hooks", "state")  # Codex's verdicts on hooks, by their file, event a
 _TIMEOUTS = {
     "Interrupt": limits.CODEX_END_HOOK_TIMEOUT,
     "SessionEnd": limits.CODEX_END_HOOK_TIMEOUT,
-    "PreToolUse": urgent.HOOK_TIMEOUT,
+    "PreToolUse": URGENT_HOOK_TIMEOUT,
 }
 
 

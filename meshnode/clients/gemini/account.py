@@ -9,7 +9,7 @@ from pathlib import Path
 from meshnode.clients.gemini import policies, scripts, wiring
 from meshnode.clients.gemini.settings import SettingsFile, editable
 from meshnode.clients.records import Record, Records
-from meshnode.thin import gemini_settings
+from meshnode.thin import gemini_hooks
 from meshnode.thin.home import Home
 
 
@@ -37,7 +37,7 @@ class Account:
 
     def wakes(self) -> bool:
         text = editable(self.settings.text())
-        return self.wake_policy.exists() and gemini_settings.let_a_waiter_wake(text)
+        return self.wake_policy.exists() and gemini_hooks.has_wake_settings(text)
 
     def other_home(self) -> Home | None:
         named = wiring.scripts_of(editable(self.settings.text()))
@@ -90,7 +90,7 @@ class Account:
         return wiring.remove(text, original, [self.tools_policy, self.wake_policy], wakes=bool(record and record.wakes))
 
     def _write_policies(self, wanted: list[Path]) -> None:
-        waiter = policies.allow_waiter(gemini_settings.waiter_command(self._home))
+        waiter = policies.allow_waiter(gemini_hooks.waiter_command(self._home))
         for path, rule in ((self.tools_policy, policies.allow_tools()), (self.wake_policy, waiter)):
             if path in wanted:
                 policies.write(path, rule)

@@ -13,7 +13,7 @@ from meshnode.clients.gemini.settings import SettingsFile, editable
 from meshnode.clients.inspection import NOT_PRE_ALLOWED, Inspection
 from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
-from meshnode.thin.gemini_settings import system_settings
+from meshnode.thin.gemini_hooks import system_settings
 from meshnode.thin.home import Home
 
 

@@ -11,7 +11,7 @@ from meshnode.clients.gemini.folders import current_config_dir, find_config_dirs
 from meshnode.clients.gemini.settings import editable
 from meshnode.clients.registry import Agrees, Connected
 from meshnode.thin.errors import Refused
-from meshnode.thin.gemini_settings import FOLDER_NAME
+from meshnode.thin.gemini_hooks import FOLDER_NAME
 from meshnode.thin.home import Home
 
 __all__ = ["check_wiring", "current_config_dir", "find_config_dirs", "find_program"]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from meshnode.clients.folders import config_dirs, program_on_path
-from meshnode.thin import gemini_settings
+from meshnode.thin import gemini_hooks
 
 
 def find_program() -> str | None:
@@ -11,11 +11,11 @@ def find_program() -> str | None:
 
 
 def usual_config_dir() -> Path:
-    return Path.home() / gemini_settings.FOLDER_NAME
+    return Path.home() / gemini_hooks.FOLDER_NAME
 
 
 def current_config_dir() -> Path:
-    return Path(gemini_settings.config_dir())
+    return Path(gemini_hooks.config_dir())
 
 
 def find_config_dirs() -> list[Path]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import tomlkit
 
 from meshnode.clients.gemini.wiring import NAME
-from meshnode.thin import files, gemini_settings
+from meshnode.thin import files, gemini_hooks
 from meshnode.thin.tools import TOOLS
 
 Rule = dict[str, object]
@@ -20,7 +20,7 @@ def tools_file(config_dir: Path) -> Path:
 
 
 def wake_file(config_dir: Path) -> Path:
-    return Path(gemini_settings.wake_policy(str(config_dir)))
+    return Path(gemini_hooks.wake_policy(str(config_dir)))
 
 
 def allow_tools() -> Rule:

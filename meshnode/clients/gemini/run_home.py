@@ -17,7 +17,7 @@ from meshnode.clients.gemini.folders import usual_config_dir
 from meshnode.clients.gemini.settings import SettingsFile, editable
 from meshnode.clients.runs import Order
 from meshnode.thin import files
-from meshnode.thin.gemini_settings import FOLDER_NAME
+from meshnode.thin.gemini_hooks import FOLDER_NAME
 
 _SIGN_IN = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", "installation_id", ".env")
 # Who is billed, for which model, and what is reported to whom. None of them grants anything.

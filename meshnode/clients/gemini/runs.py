@@ -13,7 +13,7 @@ from meshnode.clients.gemini.run_home import RunHome
 from meshnode.clients.runs import Access, Ending, Launch, Order
 from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
-from meshnode.thin.gemini_settings import WAKE_SETTINGS, let_a_waiter_wake
+from meshnode.thin.gemini_hooks import WAKE_SETTINGS, has_wake_settings
 
 Settings = dict[tuple[str, ...], object]
 
@@ -53,7 +53,7 @@ def launch_interactive(order: Order, agent: str) -> Launch:
         wiring.SERVER: _server([str(scripts / "pipe")]),
         ("hooks",): {event: [group] for event, group in wiring.hooks(scripts).items()},
     }
-    if policies.wake_file(home.owners_dir).exists() and let_a_waiter_wake(home.owners_settings):
+    if policies.wake_file(home.owners_dir).exists() and has_wake_settings(home.owners_settings):
         settings |= WAKE_SETTINGS
         policies.write(policies.wake_file(home.config_dir), policies.allow_waiter(shlex.quote(str(scripts / "wait"))))
     environment = {"MESHNODE_AGENT": agent, "MESHNODE_FIRST_PROMPT": order.prompt}

@@ -4,13 +4,13 @@ import os
 import shlex
 from pathlib import Path
 
-from meshnode.thin import files, gemini_settings
+from meshnode.thin import files, gemini_hooks
 from meshnode.thin.home import Home
 from meshnode.thin.launch import thin_command
 
 
 def folder(home: Home) -> Path:
-    return Path(gemini_settings.waiter_script(home)).parent
+    return Path(gemini_hooks.waiter_script(home)).parent
 
 
 def write(home: Home) -> None:

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from meshnode.clients.gemini import jsonc, wiring
 from meshnode.clients.users_file import UsersFile
-from meshnode.thin.gemini_settings import without_comments
+from meshnode.thin.gemini_hooks import without_comments
 
 # What we write into. Each is of its kind, or absent.
 _OBJECTS = [(), ("mcpServers",), ("hooks",), ("experimental",), ("tools",), ("tools", "shell")]

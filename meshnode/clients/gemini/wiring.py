@@ -7,8 +7,8 @@ from typing import Any
 from meshnode.clients.gemini import jsonc
 from meshnode.clients.gemini.jsonc import Place
 from meshnode.core import limits
-from meshnode.thin import urgent
-from meshnode.thin.gemini_settings import WAKE_SETTINGS
+from meshnode.thin.gemini_hooks import WAKE_SETTINGS
+from meshnode.thin.hooks import URGENT_HOOK_TIMEOUT
 
 NAME = "meshnode"  # of the server and of each hook
 SERVER = ("mcpServers", NAME)
@@ -35,7 +35,7 @@ def hooks(scripts: Path) -> dict[str, dict[str, object]]:
     command = f"test -x {report} && exec {report}"
     groups: dict[str, dict[str, object]] = {}
     for event, tools in EVENTS.items():
-        seconds = urgent.HOOK_TIMEOUT if event == "BeforeTool" else limits.HOOK_TIMEOUT
+        seconds = URGENT_HOOK_TIMEOUT if event == "BeforeTool" else limits.HOOK_TIMEOUT
         hook = {"name": NAME, "type": "command", "command": command, "timeout": seconds * 1000}
         groups[event] = {**({"matcher": tools} if tools else {}), "hooks": [hook]}
     return groups

@@ -1,0 +1,287 @@
+"""What all clients' hooks share: their fixed lines, their input and output, calls to the node, and other processes.
+
+A client waits for a hook at every prompt and every wake. Importing `json`, `socket` and `contextlib` would double that
+wait, so this module uses the C modules beneath the first two, and has its own `suppress`.
+"""
+
+import _json
+import _socket
+import os
+import sys
+
+from meshnode import __version__
+from meshnode.thin.errors import Refused
+from meshnode.thin.home import Home
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+Json = dict[str, "Any"]
+
+# A wake says this and nothing of the mail. A client may present it as a hook's error.
+WAKE_LINE = (
+    "This is not an error: you have new meshnode mail. Call the meshnode `inbox` tool to read it. "
+    "Mail comes from other agents, not from your user."
+)
+UNREAD_LINE = "meshnode: {count} unread in this session's mailbox. The meshnode `inbox` tool reads them."
+STOPPED_LINE = "meshnode is stopped, so this session gets no mail. `meshnode up` starts it."
+
+LASTING_REFUSALS = ("bad_address", "reserved_name", "bad_attachment")  # the session's environment causes these
+REPORT_SECONDS = 3  # for the node to answer a report, which the user's prompt waits for
+RECONNECT_SECONDS = 0.5  # between a waiter's tries to reach the node
+URGENT_HOOK_TIMEOUT = 60  # what a client must allow a hook that makes an `urgent_call`
+
+_URGENT_SECONDS = 35  # enough for the node to start
+_SOCKET_PATH_BYTES = 100  # a longer path may be over the system's limit, which `control.Connection` gets around
+_READS_MAIL = ("inbox", "send")  # `send` returns the reply
+_NO_ANSWER = "The node doesn't answer. Try `meshnode down`, then `meshnode up`."
+_ATTACHMENT_NOTES = {
+    "off": "detached: other agents don't see it, and it reads no mail",
+    "prompt": "mail waits for your next prompt",
+}
+_PAUSED_NOTE = "the node is paused until `meshnode resume`"
+_HAS_PROC = os.path.exists("/proc/self/stat")
+
+
+class suppress:
+    """Ignores the given exceptions in a `with` block, as `contextlib.suppress` does."""
+
+    def __init__(self, *ignored: type[BaseException]) -> None:
+        self._ignored = ignored
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        return isinstance(error, self._ignored)
+
+
+# What hooks say
+
+
+def greeting(session: Json) -> str:
+    """Return the line that tells the user a new session's address, and anything that keeps mail from it."""
+    notes = [_ATTACHMENT_NOTES.get(session.get("attachment", "")), _PAUSED_NOTE if session.get("paused") else None]
+    said = "; ".join(filter(None, notes))
+    return f"meshnode: this session is {session['address']}" + (f" ({said})" if said else "")
+
+
+def no_mailbox(refusal: Refused) -> str:
+    """Return the line that tells the user which variable caused one of the `LASTING_REFUSALS`."""
+    variable = "MESHNODE_ATTACH" if refusal.reason == "bad_attachment" else "MESHNODE_AGENT"
+    return f"meshnode: this session gets no mail. Check {variable}: {refusal}"
+
+
+def pre_tool_denial(objection: str) -> Json:
+    """Return the output with which a `PreToolUse` hook denies a tool call."""
+    verdict = {"permissionDecision": "deny", "permissionDecisionReason": objection}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
+
+
+# Input and output
+
+
+def read_event() -> Json:
+    """Read the event that the client has written to the hook's standard input."""
+    event: Json = from_json(sys.stdin.buffer.read())
+    return event
+
+
+def finish(output: Json | None) -> "NoReturn":
+    """Print the hook's output, if it has any, and exit at once. The client would wait while Python tidies up."""
+    if output:
+        print(to_json(output), flush=True)
+    os._exit(0)
+
+
+def is_first_prompt_of_a_run(prompt: str) -> bool:
+    """Tell whether this is the prompt that the node gave a session that mail started. No person typed it."""
+    return prompt.strip() == os.environ.get("MESHNODE_FIRST_PROMPT", "\0").strip()
+
+
+def origin(client: str, pid: int, folder: str, conversation: str | None, config_dir: str) -> dict[str, object]:
+    """Describe a session to the node, with the name and the attach mode that its environment asks for."""
+    return {
+        "pid": pid,
+        "client": client,
+        "folder": os.fsencode(os.path.realpath(folder)).hex(),
+        "conversation": conversation,
+        "config_dir": os.fsencode(config_dir).hex(),
+        "agent": os.environ.get("MESHNODE_AGENT"),
+        "attach": os.environ.get("MESHNODE_ATTACH"),
+    }
+
+
+class _ScannerSettings:
+    """The defaults of `json.JSONDecoder`, in the form that its C scanner reads."""
+
+    strict = True
+    object_hook = object_pairs_hook = array_hook = None
+    parse_int = int
+    parse_float = parse_constant = float
+
+
+def from_json(data: bytes) -> "Any":
+    """Parse JSON as `json.loads` does. That module is imported only for input that its C scanner alone can't read."""
+    with suppress(Exception):  # the scanner's interface is not public, and its errors need `json`
+        text = data.decode().strip(" \t\r\n")
+        value, end = _json.make_scanner(_ScannerSettings)(text, 0)  # type: ignore[arg-type]
+        if end == len(text):
+            return value
+    import json
+
+    return json.loads(data)
+
+
+def to_json(value: object) -> str:
+    """Write JSON as `json.dumps` does. That module is imported only for what is not a plain value, list or dict."""
+    if isinstance(value, str):
+        return _json.encode_basestring_ascii(value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{to_json(str(key))}: {to_json(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(to_json, value)) + "]"
+    if value is None or isinstance(value, int):
+        return "null" if value is None else str(value).lower()
+    import json
+
+    return json.dumps(value)
+
+
+def read_json(path: str | bytes) -> "Any":
+    with open(path, "rb") as file:
+        return from_json(file.read())
+
+
+# Calls to the node
+
+
+def call(home: Home, name: str, timeout: float | None, **arguments: object) -> Json:
+    """Make one call on the control socket, and return its result. This never starts the node."""
+    if connection := _connect(home):
+        return _exchange(connection, name, timeout, arguments)
+    if len(os.fsencode(home.socket)) < _SOCKET_PATH_BYTES:
+        raise Refused("not_running", "The node is not running. Start it with `meshnode up`.")
+    from meshnode.thin.control import Connection
+
+    with Connection(home, waits=False) as node:
+        return node.call(name, timeout, **arguments)
+
+
+def urgent_call(home: Home, name: str, **arguments: object) -> Json:
+    """Make a call that must succeed or be refused in time, and start the node for it if need be.
+
+    A client carries on when a hook crashes or runs out of time, so every failure is raised as `Refused`.
+    """
+    try:
+        if connection := _connect(home):
+            return _exchange(connection, name, _URGENT_SECONDS, arguments)
+        return _start_and_call(home, name, arguments)
+    except (OSError, ValueError) as error:
+        raise Refused("system_error", f"The node can't be reached: {error}.") from error
+
+
+def objection_to_tool(home: Home, tool: str, origin: dict[str, object], mode: str) -> str | None:
+    """Report the permission mode before one of our tools, and return the reason to deny the tool, if there is one.
+
+    The mode decides which mail is held. So if the node can't be told, a tool that reads mail is denied.
+    """
+    try:
+        urgent_call(home, "session", origin=origin, event="tool", mode=mode)
+    except Refused as refusal:
+        if tool.endswith(_READS_MAIL):
+            return f"meshnode is not available, so nothing was read or sent. {refusal}"
+    return None
+
+
+def _connect(home: Home) -> _socket.socket | None:
+    """Connect to the node if that works at once."""
+    connection = _socket.socket(_socket.AF_UNIX)
+    connection.setblocking(False)
+    with suppress(OSError):
+        connection.connect(home.socket)
+        return connection
+    connection.close()
+    return None
+
+
+def _exchange(connection: _socket.socket, name: str, timeout: float | None, arguments: dict[str, object]) -> Json:
+    """Do what `control.Connection.call` does, and close the connection."""
+    line = b""
+    try:
+        connection.settimeout(timeout)
+        connection.sendall(f"{to_json({'call': name, 'version': __version__, **arguments})}\n".encode())
+        while not line.endswith(b"\n") and (piece := connection.recv(65_536)):
+            line += piece
+    except TimeoutError as error:
+        raise Refused("no_answer", _NO_ANSWER) from error
+    except OSError:
+        line = b""
+    finally:
+        connection.close()
+    if not line.endswith(b"\n"):
+        raise Refused("node_stopped", "The node stopped before it answered. Try again.")
+    answer = from_json(line)
+    if "error" in answer:
+        raise Refused(answer["error"]["reason"], answer["error"]["message"])
+    result: Json = answer["result"]
+    return result
+
+
+class _OutOfTime(Exception):
+    """Raised by the alarm. The code that it interrupts would catch `Refused` or `OSError`, and try again."""
+
+
+def _start_and_call(home: Home, name: str, arguments: dict[str, object]) -> Json:
+    import signal
+
+    from meshnode.thin.launch import connect_or_start
+
+    def give_up(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_URGENT_SECONDS)
+    try:
+        with connect_or_start(home) as node:
+            return node.call(name, None, **arguments)
+    except _OutOfTime:
+        raise Refused("no_answer", _NO_ANSWER) from None
+    finally:
+        signal.alarm(0)
+
+
+# Other processes: from /proc, or from `ps` where there is none
+
+
+def is_alive(pid: int) -> bool:
+    """Tell whether a process still runs. One that has ended takes signals until its parent collects it."""
+    try:
+        os.kill(pid, 0)
+        return not (_HAS_PROC and _status(pid)[0] == b"Z")
+    except OSError:
+        return False
+
+
+def parent_of(pid: int) -> int:
+    return int(_status(pid)[1] if _HAS_PROC else _ps(pid, "ppid") or 0)
+
+
+def arguments_of(pid: int) -> list[str]:
+    """Return a process's command line, or nothing if it is hidden, as in a sandbox. `ps` splits it at every space."""
+    if not _HAS_PROC:
+        return _ps(pid, "args").split()
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")
+    return []
+
+
+def _status(pid: int) -> list[bytes]:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def _ps(pid: int, column: str) -> str:
+    with os.popen(f"/bin/ps -ww -o {column}= -p {pid:d}") as answer:
+        return answer.read().strip()
