@@ -82,11 +82,11 @@ def _known(home: Home, client: registry.Client) -> list[Path]:
 
 
 def _owner_of(home: Home, config_dir: Path) -> str:
-    """A folder that no client is known to use is taken for Claude Code's."""
+    """Return the client that uses a config folder, or the default one if none is known to."""
     for name, client in registry.clients().items():
         if _in_full(config_dir).resolve() in map(Path.resolve, _known(home, client)):
             return name
-    return "claude"
+    return registry.default_name()
 
 
 @command(examples=["meshnode disconnect codex"])

@@ -15,6 +15,7 @@ from meshnode.cli.calls import call
 from meshnode.cli.commands import command, table
 from meshnode.cli.terminal import Report, Terminal
 from meshnode.clients import registry
+from meshnode.clients.checks import check_wiring
 from meshnode.core import limits
 from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
@@ -53,8 +54,8 @@ def _examine(home: Home, local: bool) -> Iterator[Check]:
     yield from _attempt("settings", lambda: [_settings(home)])
     yield from _attempt("disk", lambda: [_disk(home)])
     yield from _attempt("service", lambda: [login.check(home)])
-    for name, client in registry.clients().items():
-        yield from _attempt(name, partial(client.check_wiring, home))
+    for name in registry.names():
+        yield from _attempt(name, partial(check_wiring, name, home))
     if status:
         yield _version(status)
         yield from _attempt("network", lambda: [] if local else _from_node(home, "network_checks"))

@@ -1,1 +1,1 @@
-"""One package per agent client: how to connect it, disconnect it, wake it and start it."""
+"""The agent clients, one package each: how to connect one, check it, and start it for mail."""

@@ -1,8 +1,8 @@
-"""Any other MCP client. We don't know where it keeps its settings, so its user pastes ours."""
+"""The configuration for any other MCP client. We don't know where it keeps its settings, so its user pastes it."""
 
 import json
 
-from meshnode.clients.wording import tools_in_words
+from meshnode.clients.connecting import tools_in_words
 from meshnode.thin.home import Home
 from meshnode.thin.launch import thin_command
 
@@ -10,12 +10,13 @@ NAME = "other"
 
 
 def configuration(home: Home) -> dict[str, object]:
-    """It names the interpreter and the home in full, since a desktop program has none of a shell's environment."""
+    """Return the server's entry. It has full paths, since a desktop program lacks a shell's environment."""
     command, *arguments = thin_command("pipe", home)
     return {"mcpServers": {"meshnode": {"command": command, "args": arguments}}}
 
 
 def in_words(home: Home) -> str:
+    """Return the configuration with the instructions that go with it."""
     return (
         "Nothing was changed. Add this server to your client's MCP configuration:\n\n"
         f"{json.dumps(configuration(home), indent=2, ensure_ascii=False)}\n\n"

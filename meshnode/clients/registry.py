@@ -1,66 +1,91 @@
-"""The agent clients. Each is a package here, with a `client` module that fits `Client`."""
+"""Finds the agent clients by their packages, and says what each one's `connect` module must provide.
+
+A client's modules are imported only when they are asked for, so the node starts without them.
+"""
 
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Protocol, cast
 
-from meshnode.core.wording import Check
+from meshnode.core.daemons import ClientDaemons
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
-Agrees = Callable[[str], bool]  # puts a question to the owner, once however many folders raise it
+Agrees = Callable[[str], bool]  # asks the owner a question, and only once however many folders raise it
 
 
 @dataclass(frozen=True)
 class Connected:
+    """The result of connecting one config folder."""
+
     config_dir: Path
     facts: dict[str, object] = field(default_factory=dict)  # for `--json`, such as `pre_allowed`
     remarks: list[str] = field(default_factory=list)  # what was skipped, or is left for the owner to do
 
 
 class Client(Protocol):
-    TITLE: str  # "Claude Code"
-    WIRING: str  # what `connect` leaves in a config folder: "the plugin"
-    ACCOUNT_VARIABLES: tuple[str, ...]  # the environment variables that choose who is billed, and by whom
+    """What a client's `connect` module provides. Each config folder of a client is one account."""
 
-    def find_program(self) -> str | None: ...
+    TITLE: str  # the client's name for people
+    WIRING: str  # what `connect` leaves in a config folder, in words such as "the plugin"
+    ACCOUNT_VARIABLES: tuple[str, ...]  # the environment variables that choose who is billed, which a grant keeps
+    TAKES_UNKNOWN_FOLDERS: bool  # `connect --config-dir` picks this client for a folder that none is known to use
+
+    def find_program(self) -> str | None:
+        """Return the path of the client's program, or None if it is not installed."""
 
     def current_config_dir(self) -> Path:
-        """The one that the client would use in this environment."""
+        """Return the config folder that the client would use in this environment."""
 
     def find_config_dirs(self) -> list[Path]:
-        """Those to connect when none is named: one for each account."""
+        """Return the config folders to connect when the owner names none."""
 
-    def connected_config_dirs(self, home: Home) -> list[Path]: ...
+    def connected_config_dirs(self, home: Home) -> list[Path]:
+        """Return the config folders that this home has connected."""
 
     def connect(self, home: Home, config_dir: Path, agrees: Agrees) -> Connected:
-        """Harmless to repeat."""
+        """Give a config folder our MCP server and our hooks. Doing it again is harmless."""
 
     def disconnect(self, home: Home, config_dir: Path) -> bool:
-        """False if this home had not connected it."""
+        """Undo `connect`. Return False if this home had not connected the folder."""
 
     def refresh(self, home: Home) -> None:
-        """After an upgrade, brings what `connect` has installed up to this release. It asks nothing."""
-
-    def check_wiring(self, home: Home) -> list[Check]:
-        """For `doctor`. None on a machine that neither has the client nor has connected it."""
+        """Bring what `connect` has installed up to this release, after an upgrade. It asks the owner nothing."""
 
 
-def names() -> list[str]:
-    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/client.py"))
+def names(having: str = "connect") -> list[str]:
+    """Return the names of the clients whose packages have the given module. All of them have `connect`."""
+    return sorted(path.parent.name for path in Path(__file__).parent.glob(f"*/{having}.py"))
+
+
+def module(client: str, name: str) -> ModuleType:
+    """Import one module of a client's package."""
+    return importlib.import_module(f"meshnode.clients.{client}.{name}")
 
 
 def client(name: str) -> Client:
-    return cast(Client, importlib.import_module(f"meshnode.clients.{name}.client"))
+    return cast(Client, module(name, "connect"))
 
 
 def clients() -> dict[str, Client]:
     return {name: client(name) for name in names()}
 
 
+def default_name() -> str:
+    """Return the client that is taken to own a config folder which no client is known to use."""
+    return next(name for name, each in clients().items() if each.TAKES_UNKNOWN_FOLDERS)
+
+
+def daemons(home: Home) -> dict[str, ClientDaemons]:
+    """Return, by client, the node's way into the daemons of each client that keeps its sessions in one."""
+    return {name: module(name, "daemon").Daemons(home) for name in names(having="daemon")}
+
+
 def require_program(name: str) -> str:
+    """Return the path of a client's program, or refuse with `no_client`."""
     if program := client(name).find_program():
         return program
     raise Refused("no_client", f"{client(name).TITLE} was not found. Put `{name}` on the PATH, then try again.")

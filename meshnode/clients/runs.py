@@ -1,17 +1,25 @@
-"""How a client is started for mail that finds no session. Each client's package has a `runs` module that fits."""
+"""Says how the node starts a client for mail that finds no session. Each client's `runs` module fits `Runner`."""
 
-import importlib
+import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, cast
+from typing import Any, Literal, Protocol, cast
 
-# `write` may also change files in the folder, and `full` may do whatever its account may.
+from meshnode.clients import registry
+
+# `read` may read the folder, `write` may also change files in it, and `full` may do whatever its account may.
 Access = Literal["read", "write", "full"]
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_STACK_FRAME = re.compile(r"\s+at ")
+_COMPLAINT_LINES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
-    """Only the owner has chosen any of it. The mail itself reaches a run through `inbox`."""
+    """What the node wants started. All of it comes from the owner; the mail reaches the run only through `inbox`."""
 
     program: str
     folder: Path
@@ -19,39 +27,64 @@ class Order:
     access: Access
     prompt: str
     scratch: Path  # private, empty and outside the folder; it lasts until the run has ended
-    pipe: list[str]  # serves the meshnode tools to this run
-    resume: str | None = None  # the conversation of an earlier run, to go on with
-    fork: str | None = None  # or a session's, to start from a copy of
+    pipe: list[str]  # the command that serves the meshnode tools to this run
+    resume: str | None = None  # the conversation of an earlier run, to continue
+    fork: str | None = None  # the conversation of a session, to start from a copy of
 
 
 @dataclass(frozen=True)
 class Launch:
-    """It is run in the order's folder, with no input."""
+    """A command that starts a client. The node runs it in the order's folder, with no input."""
 
     command: list[str]
-    environment: dict[str, str] = field(default_factory=dict)  # beyond the owner's
+    environment: dict[str, str] = field(default_factory=dict)  # added to what the node and the grant give
 
 
 @dataclass(frozen=True)
 class Ending:
+    """How a headless run ended, as far as its output shows."""
+
     answer: str | None = None
     conversation: str | None = None
     failure: str | None = None  # the client's own words, if it gave any
 
 
 class Runner(Protocol):
+    """What a client's `runs` module provides."""
+
     def unconfined(self, access: Access) -> str | None:
-        """Why such a run can read outside its folder on this system, in a sentence. None if it can't."""
+        """Return a sentence on how a run with this access can read outside its folder, or None if it can't."""
 
     def launch(self, order: Order) -> Launch:
-        """One turn, with no window. It has only the order's pipe, and is no session of its own to the node."""
+        """Prepare one turn with no window. It has no server but the order's pipe, and its hooks report nothing."""
 
     def ending(self, output: str, errors: str) -> Ending:
-        """From what that has printed, which may be cut short or empty. Its exit status may be unknown."""
+        """Read the result from what a headless run has printed, which may be cut short or empty.
+
+        The exit status is not passed, because the node doesn't always know it.
+        """
 
     def launch_interactive(self, order: Order, agent: str) -> Launch:
-        """An ordinary session named `agent`, for a terminal. It has the tools and the wake from `connect`."""
+        """Prepare an ordinary session named `agent`, for a terminal. It has the tools and the wake from `connect`."""
 
 
 def runner(client: str) -> Runner:
-    return cast(Runner, importlib.import_module(f"meshnode.clients.{client}.runs"))
+    return cast(Runner, registry.module(client, "runs"))
+
+
+# Reading what a client has printed
+
+
+def json_lines(output: str) -> list[dict[str, Any]]:
+    """Parse text that has one JSON object on each line. Other lines, such as one that was cut short, are skipped."""
+    found = []
+    for line in output.split("\n"):
+        with suppress(ValueError, RecursionError):
+            found.append(json.loads(line))
+    return [event for event in found if isinstance(event, dict)]
+
+
+def complaint(errors: str) -> str | None:
+    """Return the last lines of standard error, where a client that could not start says why."""
+    lines = [line.strip() for line in _COLOUR.sub("", errors).splitlines() if not _STACK_FRAME.match(line)]
+    return " ".join([*filter(None, lines)][-_COMPLAINT_LINES:]) or None

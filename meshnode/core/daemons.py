@@ -1,4 +1,7 @@
-"""A hub is a client's process that holds several sessions, says what each is doing, and starts turns in them."""
+"""What the node needs from a client daemon: a client's process that holds several sessions.
+
+Such a daemon says what each session is doing and starts turns in them, so those sessions need no waiter.
+"""
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -6,49 +9,57 @@ from typing import NamedTuple, Protocol
 
 
 class Holder(NamedTuple):
-    """A process that holds sessions."""
+    """A client's process that holds sessions, whether or not it is a daemon."""
 
-    address: str | None = None  # if it is a hub
-    agent: str | None = None  # the name in its environment, which its sessions' commands inherit
-    names_sessions: bool = True  # unless it has that name only from whichever window happened to start it
+    address: str | None = None  # where it listens, if it is a daemon
+    agent: str | None = None  # its MESHNODE_AGENT, which its sessions' commands inherit
+    names_sessions: bool = True  # False if it has `agent` only from whichever window happened to start it
     one_off: bool = False  # it does the one job that it was given, and ends
 
 
 class Sighting(NamedTuple):
+    """What a daemon says of one open conversation."""
+
     folder: bytes
     config_dir: bytes
     state: str
 
 
 class ClientDaemon(Protocol):
-    """Its calls raise `Refused`. A state is `idle`, `working`, `awaiting_approval` or `closed`."""
+    """A connection to one running daemon. Its methods raise `Refused` when it fails.
+
+    A conversation's state is `idle`, `working`, `awaiting_approval` or `closed`.
+    """
 
     pid: int
 
     async def conversations(self) -> list[str]:
-        """Those that are open."""
+        """Return the ids of the open conversations."""
 
     async def next_change(self) -> tuple[str, str]:
-        """A conversation, and its new state."""
+        """Wait until a conversation's state changes, and return its id and the new state."""
 
     async def look_at(self, conversation: str) -> Sighting | None:
-        """None if it is no session: the client has it for its own ends, or it lacks our tools."""
+        """Describe a conversation. Return None if it is no session: the client's own, or one without our tools."""
 
-    def may_wake(self) -> bool: ...
+    def may_wake(self) -> bool:
+        """Tell whether the owner lets mail wake this daemon's sessions."""
 
     async def wake(self, conversation: str) -> None:
-        """Starts a turn with the fixed line."""
+        """Start a turn in a conversation, with the fixed wake line as its prompt."""
 
 
 class ClientDaemons(Protocol):
-    """All that the node knows of one such client."""
+    """Finds one client's daemons and connects to them. The client's `daemon` module has this as `Daemons(home)`."""
 
-    def usual_addresses(self) -> list[str]: ...
+    def usual_addresses(self) -> list[str]:
+        """Return where a daemon would listen for each connected config folder."""
 
-    def holder(self, pid: int, config_dir: bytes | None) -> Holder: ...
+    def holder(self, pid: int, config_dir: bytes | None) -> Holder:
+        """Describe one of the client's processes, from its command line and its environment."""
 
     def caller(self, meta: Mapping[str, object]) -> str | None:
-        """The conversation that has made a tool call."""
+        """Return the conversation that made a tool call, from the call's `_meta`."""
 
     def connect(self, address: str) -> AbstractAsyncContextManager[ClientDaemon]:
-        """Refuses with `no_hub` if none listens there."""
+        """Connect to the daemon at an address, or refuse with `no_hub` if none listens there."""

@@ -32,14 +32,14 @@ CARRIED_RECEIPT_BYTES = 32 * MIB  # receipts that we carry for others, per machi
 INERT_RECORDS = 1000  # membership records that change nothing today, kept in case they come to count
 
 # Reading
-PAGE_CHARACTERS = 40_000  # Claude Code turns a tool result of over 50,000 into a file
+PAGE_CHARACTERS = 40_000  # a client may turn a tool result of over 50,000 into a file
 LABEL_CHARACTERS = 300  # room that a page reserves for each message's fence
 PREVIEW_CHARACTERS = 4000  # how much is shown of a text that is longer than a page
 TEXT_FILE_LIFETIME = 7 * DAY  # how long such a text is kept as a file; its session may be resumed days later
 TEXT_FILES = 200  # the most such files that are kept, which is 50 MiB
 TERMINAL_PAGE_CHARACTERS = 8 * MIB  # bounds the memory of one `meshnode inbox`
 LISTED = 10_000  # messages in one `meshnode sent`
-TOOL_WAIT = 100  # the longest wait of a tool; at 120 s Claude Code moves the result into a system reminder
+TOOL_WAIT = 100  # the longest wait of a tool; at 120 s a client may move the result into a system reminder
 LONGEST_WAIT = 365 * DAY  # the longest wait of a command, since a socket's timeout must be finite
 CANCEL_GRACE = 5  # a client's cancellation may arrive this long after we have sent the result
 
@@ -56,13 +56,11 @@ HOOK_TIMEOUT = 10  # what the client allows the hook that reports; the hook give
 WAITER_TIMEOUT = 7 * DAY  # the client ends a waiter after this, and the bell takes over
 SESSION_SWEEP = 2  # between checks that each session's process lives
 
-# Clients that keep their sessions in a daemon, as Codex does
+# Clients that keep their sessions in a daemon
 DAEMON_CALL = 20  # time for a client daemon to answer; it may first have to start a session's pipe
 DAEMON_MESSAGE_BYTES = 16 * MIB  # a daemon's description of a session holds all of its first prompt
 DAEMON_SETTLE = 0.3  # a session whose window has gone looks idle for a moment before its daemon closes it
-DAEMON_HANDOVER = 3.5  # after /new, Codex takes 2 s to close the old conversation, which holds the mailbox
-CODEX_RESULT_TOKENS = 50_000  # Codex cuts a longer tool result; an inbox page of four-byte characters fits
-CODEX_END_HOOK_TIMEOUT = 3  # the most that Codex gives a hook at Esc, or at a session's end
+DAEMON_HANDOVER = 3.5  # after /new, a daemon takes 2 s to close the old conversation, which holds the mailbox
 DAEMON_STOP = 1  # time for the daemon of one window to end by itself once that window has closed
 
 # Conversations

@@ -13,9 +13,9 @@ pytestmark = pytest.mark.clients
 
 PRINT_CHECKS = """
 import json, os
-from meshnode.clients.claude.checks import check_wiring
+from meshnode.clients.checks import check_wiring
 from meshnode.thin.home import Home
-print(json.dumps([vars(check) for check in check_wiring(Home(os.environ["MESHNODE_HOME"]))]))
+print(json.dumps([vars(check) for check in check_wiring("claude", Home(os.environ["MESHNODE_HOME"]))]))
 """
 PRIVATE_MANAGED_FOLDER = """
 mkdir /tmp/upper /tmp/work

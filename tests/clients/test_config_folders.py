@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from meshnode.clients.claude.folders import find_config_dirs
+from meshnode.clients.claude.connect import SettingsFile, find_config_dirs
 from meshnode.clients.claude.plugin import TOOL_NAMES
-from meshnode.clients.claude.settings import SettingsFile
 from meshnode.thin.errors import Refused
 
 SERVER = "mcp__plugin_meshnode_meshnode"

@@ -14,7 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshnode.clients.gemini import client, jsonc, scripts
+from meshnode.clients.checks import check_wiring
+from meshnode.clients.gemini import connect, jsonc
 from meshnode.thin.errors import Refused
 from meshnode.thin.gemini_hooks import without_comments
 from meshnode.thin.home import Home
@@ -67,15 +68,15 @@ class User:
         return json.loads(without_comments(self.text()))
 
     def connect(self, *, agrees=True, home=None):
-        return client.connect(
+        return connect.connect(
             home or self.home, self.config_dir, lambda question: self.asked.append(question) or agrees
         )
 
     def disconnect(self, home=None):
-        return client.disconnect(home or self.home, self.config_dir)
+        return connect.disconnect(home or self.home, self.config_dir)
 
     def problems(self):
-        return [check for check in client.check_wiring(self.home) if not check.ok]
+        return [check for check in check_wiring("gemini", self.home) if not check.ok]
 
 
 def add_program(folder):
@@ -190,13 +191,13 @@ def test_settings_that_are_of_no_use_are_named_and_left_alone(user, content, cau
     user.path.write_bytes(content)
     with pytest.raises(Refused, match=f"settings.json .*{cause}.*left alone"):
         user.connect()
-    assert (user.path.read_bytes(), user.asked, client.connected_config_dirs(user.home)) == (content, [], [])
+    assert (user.path.read_bytes(), user.asked, connect.connected_config_dirs(user.home)) == (content, [], [])
     assert [problem.name for problem in user.problems()] == ["gemini_client"]
 
 
 def test_a_folder_that_the_client_would_never_read_is_refused(user, tmp_path):
     with pytest.raises(Refused, match="GEMINI_CLI_HOME"):
-        client.connect(user.home, tmp_path / ".gemini-work", lambda _: True)
+        connect.connect(user.home, tmp_path / ".gemini-work", lambda _: True)
 
 
 def test_the_last_home_to_connect_has_the_folder_and_can_undo_all(user, tmp_path):
@@ -228,7 +229,7 @@ def exclude_for_everyone(user):
 
 
 def move_interpreter(user):
-    script = scripts.folder(user.home) / "report"
+    script = connect.scripts_folder(user.home) / "report"
     script.write_text(script.read_text().replace(sys.executable, "/gone/python"))
 
 
@@ -237,7 +238,7 @@ def move_interpreter(user):
     [
         (User.disconnect, "connected", "is not connected", True),
         (setting("hooks", "AfterAgent", to=[]), "wiring", "a hook is missing", True),
-        (lambda user: shutil.rmtree(scripts.folder(user.home)), "program", "gone or damaged", True),
+        (lambda user: shutil.rmtree(connect.scripts_folder(user.home)), "program", "gone or damaged", True),
         (move_interpreter, "program", "/gone/python", True),
         (lambda user: (user.config_dir / "policies/meshnode-tools.toml").unlink(), "allowed", "pre-allow", True),
         (setting("experimental", "modelSteering", to=False), "wake", "experimental", True),

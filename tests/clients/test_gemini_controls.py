@@ -1,7 +1,7 @@
 import pytest
 
-from meshnode.clients.gemini import wiring
-from meshnode.clients.gemini.client import refresh
+from meshnode.clients.gemini import settings
+from meshnode.clients.gemini.connect import refresh
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clients
@@ -23,7 +23,7 @@ def test_an_upgrade_adds_the_hook_before_our_tools(gemini):
     desk = gemini.machine
     desk.run("connect", "gemini", "--yes")
     sound = gemini.settings.read_text()
-    gemini.settings.write_text(sound.replace(wiring.EVENTS["BeforeTool"], "^run_shell_command$"))
+    gemini.settings.write_text(sound.replace(settings.EVENTS["BeforeTool"], "^run_shell_command$"))
 
     refresh(desk.home)
 

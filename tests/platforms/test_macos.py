@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import meshnode
-from meshnode.clients.codex import app_server
+from meshnode.clients.codex import daemon
 from meshnode.core import limits
 from meshnode.net import interfaces
 from meshnode.node import system
@@ -65,7 +65,7 @@ def test_a_sockets_peer_is_asked_for_as_xnu_defines_it(monkeypatch):
     """SOL_LOCAL is 0 and LOCAL_PEERPID 2, and the answer is one `pid_t`."""
     monkeypatch.setattr(sys, "platform", "darwin")
     options = {(0, 2, 4): (4321).to_bytes(4, sys.byteorder)}
-    assert app_server._peer_pid(SimpleNamespace(getsockopt=lambda *asked: options[asked])) == 4321
+    assert daemon._peer_pid(SimpleNamespace(getsockopt=lambda *asked: options[asked])) == 4321
 
 
 def test_without_proc_a_process_is_asked_of_ps(monkeypatch):

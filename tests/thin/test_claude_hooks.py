@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from meshnode.clients.claude import plugin
-from meshnode.clients.claude.client import refresh
+from meshnode.clients.claude.connect import refresh
 from meshnode.thin.home import Home
 from meshnode.thin.launch import thin_command
 from tests.support.waiting import PATIENCE

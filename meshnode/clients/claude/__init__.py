@@ -1,1 +1,1 @@
-"""Claude Code. Its hooks themselves are in `thin.claude_hooks`."""
+"""Claude Code. Its hooks are in `thin/claude_hooks.py`."""

@@ -1,4 +1,4 @@
-"""What can be wrong with Claude Code's wiring."""
+"""What `doctor` checks for Claude Code."""
 
 import json
 import os
@@ -7,17 +7,23 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from meshnode.clients.checks import NOT_PRE_ALLOWED, Inspection, WakeAdvice
 from meshnode.clients.claude import plugin
-from meshnode.clients.claude.account import Account
-from meshnode.clients.inspection import NOT_PRE_ALLOWED, Inspection
+from meshnode.clients.claude.connect import Account
 from meshnode.core.wording import Check
 from meshnode.thin.claude_hooks import managed_settings
 from meshnode.thin.home import Home
 
+WAKE_ADVICE = WakeAdvice(
+    restart="Run `meshnode connect claude`, then restart the session with `claude --continue`.", one_off="claude -p"
+)
+
 _BANS = ("disableAllHooks", "allowManagedHooksOnly")
 
 
-class ClaudeInspection(Inspection):
+class Checks(Inspection):
+    """Checks the plugin, the hooks and the permission rules of one config folder."""
+
     name = "claude"
 
     @cached_property
@@ -54,11 +60,11 @@ class ClaudeInspection(Inspection):
         return self.failed("program", f"runs {gone}, which is gone") if gone else None
 
 
-check_wiring = ClaudeInspection.of_every_folder
-
-
 def _managed_ban_on_hooks() -> str | None:
-    """The setting and its file. A plugin that the administrator enables counts as managed."""
+    """Name the administrator's setting that stops our hooks, and its file, if there is one.
+
+    `allowManagedHooksOnly` doesn't stop them if the administrator has enabled our plugin.
+    """
     bans: dict[str, str | None] = {}
     is_managed = False
     for path in managed_settings():

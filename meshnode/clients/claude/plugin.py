@@ -1,4 +1,7 @@
-"""The local plugin. It names the interpreter and the home in full, so the client's environment doesn't matter."""
+"""Writes the local plugin that gives Claude Code our server, hooks and slash commands.
+
+It names the interpreter and the home in full, so the client's environment doesn't matter.
+"""
 
 import json
 from pathlib import Path
@@ -15,14 +18,14 @@ from meshnode.thin.tools import TOOLS
 NAME = "meshnode"  # of the marketplace, the plugin and its server
 ID = f"{NAME}@{NAME}"
 TOOL_NAMES = [f"mcp__plugin_{NAME}_{NAME}__{tool['name']}" for tool in TOOLS]
-SETTINGS_ENTRIES = {"enabledPlugins": ID, "extraKnownMarketplaces": NAME}  # what installing it adds
+SETTINGS_ENTRIES = {"enabledPlugins": ID, "extraKnownMarketplaces": NAME}  # what installing it adds to the settings
 SERVERS = "plugin/.mcp.json"
 
 _DESCRIPTION = "Mail between coding agents, on this machine and others."
-_REPORTED = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure", "CwdChanged")
-_ARMING = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure", "FileChanged")
+_REPORTED = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure", "CwdChanged")  # these run `claude-report`
+_ARMING = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure", "FileChanged")  # these start a waiter
 _OUR_TOOLS = f"^mcp__(plugin_{NAME}_)?{NAME}__"  # a session that mail has started gets the server without the plugin
-# The model sees this only if the hook has not run.
+# The body of each slash command. The model sees it only if the hook has not run.
 _COMMAND_BODY = (
     "Do nothing but tell the user this: the meshnode command was not carried out, because meshnode's hooks did not "
     "run. `meshnode doctor` in a terminal says why."
@@ -34,6 +37,7 @@ def folder(home: Home) -> Path:
 
 
 def write(home: Home) -> Path:
+    """Write the plugin and a marketplace that lists it, and return the marketplace's folder."""
     as_json = {name: json.dumps(content, indent=2) for name, content in _contents(home).items()}
     for name, text in (_slash_commands() | as_json).items():
         path = folder(home) / name
@@ -43,6 +47,7 @@ def write(home: Home) -> Path:
 
 
 def is_whole(home: Home) -> bool:
+    """Tell whether all of the plugin's files are there and readable."""
     try:
         has_commands = all((folder(home) / name).is_file() for name in _slash_commands())
         return has_commands and all(json.loads((folder(home) / name).read_bytes()) for name in _contents(home))
@@ -51,7 +56,7 @@ def is_whole(home: Home) -> bool:
 
 
 def program_paths(home: Home) -> list[Path]:
-    """The interpreter and the code that the installed plugin names, which may be an earlier installation's."""
+    """Return the interpreter and the code that the installed plugin names. They may be an earlier installation's."""
     try:
         server = json.loads((folder(home) / SERVERS).read_bytes())["mcpServers"][NAME]
         return [Path(server["command"]), Path(server["args"][server["args"].index("pipe") - 1], "meshnode", "thin")]
@@ -60,6 +65,7 @@ def program_paths(home: Home) -> list[Path]:
 
 
 def _contents(home: Home) -> dict[str, object]:
+    """Return the plugin's JSON files, by their paths in the marketplace."""
     pipe = _command("pipe", home, "claude")
     report = {"type": "command", **_command("claude-report", home), "timeout": limits.HOOK_TIMEOUT}
     waiter = {
@@ -105,6 +111,6 @@ def _slash_commands() -> dict[str, str]:
 
 
 def _command(program: str, home: Home, *arguments: str) -> dict[str, object]:
-    """As a list of arguments, which no shell reads."""
+    """Return the fields that run a thin program. The arguments are a list, so no shell reads them."""
     command, *rest = thin_command(program, home, *arguments)
     return {"command": command, "args": rest}

@@ -1,13 +1,14 @@
-"""Starts Claude Code for mail. Its restricted mode keeps the file tools in the folder, and reads no settings files."""
+"""Starts Claude Code for mail. This module fits `runs.Runner`.
+
+The client's restricted mode keeps its file tools inside the folder, and reads no settings files.
+"""
 
 import json
 from pathlib import Path
 
-from meshnode.clients import output as printed
 from meshnode.clients.claude import plugin
-from meshnode.clients.claude.folders import usual_config_dir
-from meshnode.clients.claude.settings import SettingsFile
-from meshnode.clients.runs import Access, Ending, Launch, Order
+from meshnode.clients.claude.connect import SettingsFile, usual_config_dir
+from meshnode.clients.runs import Access, Ending, Launch, Order, complaint, json_lines
 from meshnode.thin import files
 from meshnode.thin.errors import Refused
 
@@ -17,7 +18,7 @@ _LIMITS = {
     "write": ["--restricted", "--tools", f"{_READING},Edit,Write,NotebookEdit", "--permission-mode", "acceptEdits"],
     "full": ["--permission-mode", "bypassPermissions"],
 }
-# Of the owner's settings, those that say who is billed and for which model. None of them grants anything.
+# A run keeps these of the owner's settings. They say who is billed and for which model, and grant nothing.
 _ACCOUNT_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "env", "forceLoginMethod", "model")
 
 
@@ -29,7 +30,7 @@ def launch(order: Order) -> Launch:
     command, *arguments = order.pipe
     server = {"command": command, "args": arguments, "alwaysLoad": True}
     servers = _write(order.scratch / "servers.json", {"mcpServers": {plugin.NAME: server}})
-    # A stream names its conversation at once, so even a run that is cut short can be gone on with.
+    # A stream names its conversation at once, so even a run that is cut short can be resumed.
     headless = ["--print", "--output-format", "stream-json", "--verbose"]
     return _launch(order, [*headless, "--mcp-config", servers], {})
 
@@ -39,17 +40,17 @@ def launch_interactive(order: Order, agent: str) -> Launch:
     if marketplace is None:
         raise Refused("not_connected", "Claude Code is not connected here. Run `meshnode connect claude`.")
     wiring = ["--mcp-config", str(marketplace / plugin.SERVERS)]
-    if order.access != "full":  # the settings that enable the plugin are not read
+    if order.access != "full":  # restricted mode doesn't read the settings that enable the plugin
         wiring += ["--plugin-dir", str(marketplace / "plugin")]
     return _launch(order, wiring, {"MESHNODE_AGENT": agent, "MESHNODE_FIRST_PROMPT": order.prompt})
 
 
 def ending(output: str, errors: str) -> Ending:
-    events = printed.events(output)
+    events = json_lines(output)
     conversation = next((event["session_id"] for event in events if event.get("subtype") == "init"), None)
     result = next((event for event in reversed(events) if event.get("type") == "result"), None)
     if result is None:
-        return Ending(conversation=conversation, failure=printed.complaint(errors))
+        return Ending(conversation=conversation, failure=complaint(errors))
     if result.get("is_error"):
         failure = result.get("result") or " ".join(result.get("errors", [])) or result.get("subtype")
         return Ending(conversation=conversation, failure=failure)
@@ -61,16 +62,16 @@ def _launch(order: Order, options: list[str], environment: dict[str, str]) -> La
     settings = {name: owners[name] for name in _ACCOUNT_SETTINGS if name in owners}
     settings["permissions"] = {"allow": [f"mcp__{plugin.NAME}"]}
     if order.access == "full":
-        settings["skipDangerousModePermissionPrompt"] = True  # the owner has answered that, and is not there
+        settings["skipDangerousModePermissionPrompt"] = True  # the grant has answered that, and nobody is there
     else:
-        settings["autoMemoryEnabled"] = False  # it lies outside the folder, and every asker would share it
+        settings["autoMemoryEnabled"] = False  # that memory lies outside the folder, and all senders would share it
     command = [order.program, *_LIMITS[order.access], "--strict-mcp-config", *options]
     command += ["--settings", _write(order.scratch / "settings.json", settings)]
     if order.resume:
         command.append(f"--resume={order.resume}")
     elif order.fork:
         command += [f"--resume={order.fork}", "--fork-session"]
-    # Naming the usual folder is not the same as naming none: it moves `.claude.json`.
+    # Setting the variable to the usual folder is not the same as leaving it unset: it moves `.claude.json`.
     if order.config_dir and order.config_dir != usual_config_dir():
         environment = {**environment, "CLAUDE_CONFIG_DIR": str(order.config_dir)}
     return Launch([*command, "--", order.prompt], environment)
@@ -81,6 +82,6 @@ def _settings(order: Order) -> SettingsFile:
 
 
 def _write(path: Path, content: object) -> str:
-    """As a private file, since a command line is there for every user to read."""
+    """Write JSON to a private file, and return its path. On the command line, every user could read it."""
     files.write_whole(str(path), json.dumps(content).encode())
     return str(path)

@@ -1,1 +1,1 @@
-"""Codex. Its hook itself is in `thin.codex_hooks`."""
+"""Codex. Its hook is in `thin/codex_hooks.py`."""

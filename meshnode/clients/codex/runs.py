@@ -1,19 +1,46 @@
-"""Starts Codex for mail. A permission profile has its sandbox hide all but the folder and the system's own files."""
+"""Starts Codex for mail. This module fits `runs.Runner`.
+
+A permission profile makes Codex's sandbox hide all but the folder and the system's own files.
+"""
 
 import json
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from meshnode.clients import output as printed
-from meshnode.clients.codex import run_settings, wiring
-from meshnode.clients.codex.config_file import ConfigFile
-from meshnode.clients.codex.folders import usual_config_dir
-from meshnode.clients.codex.records import SERVER
-from meshnode.clients.runs import Access, Ending, Launch, Order
+from meshnode.clients.codex.connect import ConfigFile, served_home, server_entry, usual_config_dir
+from meshnode.clients.codex.installation import SERVER, installed_in
+from meshnode.clients.codex.toml_text import as_value
+from meshnode.clients.runs import Access, Ending, Launch, Order, complaint, json_lines
 from meshnode.thin.errors import Refused
+from meshnode.thin.files import lies_in
 
 _NOT_COMPLAINTS = ("Reading additional input", "WARNING:", "warning:")
+
+Settings = dict[str, object]
+
+_PROFILE = "meshnode-run"
+# A run keeps these of the owner's settings. They choose the account, the model and telemetry, and grant nothing.
+_ACCOUNT = (
+    "analytics",
+    "chatgpt_base_url",
+    "cli_auth_credentials_store",
+    "feedback",
+    "forced_chatgpt_workspace_id",
+    "forced_login_method",
+    "model",
+    "model_catalog_json",
+    "model_context_window",
+    "model_provider",
+    "model_reasoning_effort",
+    "openai_base_url",
+    "service_tier",
+    "sqlite_home",
+)
+_OTHER_SERVERS = ("apps", "plugins", "remote_plugin")
+_BEYOND_THE_SANDBOX = ("browser_use", "computer_use", "image_generation", "memories", "shell_snapshot")
 
 
 def unconfined(access: Access) -> str | None:
@@ -24,19 +51,19 @@ def unconfined(access: Access) -> str | None:
 
 def launch(order: Order) -> Launch:
     config_dir = _config_dir(order)
-    account, secrets = run_settings.of_account(ConfigFile(config_dir).read().get())
-    server = {**wiring.server(order.pipe), "required": True, "default_tools_approval_mode": "approve"}
-    settings = {**account, **run_settings.of_access(order, config_dir), **run_settings.of_trust(order, "untrusted")}
+    account, secrets = _account_settings(ConfigFile(config_dir).read().get())
+    server = {**server_entry(order.pipe), "required": True, "default_tools_approval_mode": "approve"}
+    settings = {**account, **_access_settings(order, config_dir), **_trust_settings(order, "untrusted")}
     settings |= {"features.hooks": False, f"mcp_servers.{SERVER}": server}
     options = ["--json", "--skip-git-repo-check", "--ignore-user-config", "--ignore-rules"]
-    command = [order.program, "exec", *_conversation(order, [*options, *run_settings.as_options(settings)])]
+    command = [order.program, "exec", *_conversation(order, [*options, *_as_options(settings)])]
     return Launch(command, {**secrets, "CODEX_HOME": str(config_dir)})
 
 
 def launch_interactive(order: Order, agent: str) -> Launch:
     config_dir = _config_dir(order)
     owners = ConfigFile(config_dir).read()
-    if not wiring.served_home(owners):
+    if not served_home(owners):
         raise Refused("not_connected", "Codex is not connected here. Run `meshnode connect codex`.")
     # In a folder that is not trusted the window would wait at a dialog, with nobody there.
     if (order.folder / ".codex").exists():
@@ -45,10 +72,10 @@ def launch_interactive(order: Order, agent: str) -> Launch:
             f"A Codex window would take servers and permissions from {order.folder}/.codex. Use a headless run.",
         )
     others: dict[str, object] = {name: {"enabled": False} for name in owners.get("mcp_servers") if name != SERVER}
-    # Under this name a window adds tools that read and prompt the owner's other conversations, unless it is taken.
+    # Unless this name is taken, a window adds a server by it whose tools read and prompt the owner's conversations.
     others["codex_tui"] = {"command": "false", "enabled": False}
-    settings = {**run_settings.of_access(order, config_dir), **run_settings.of_trust(order, "trusted")}
-    options = run_settings.as_options({**settings, "mcp_servers": others})
+    settings = {**_access_settings(order, config_dir), **_trust_settings(order, "trusted")}
+    options = _as_options({**settings, "mcp_servers": others})
     environment = {"CODEX_HOME": str(config_dir), "MESHNODE_AGENT": agent, "MESHNODE_FIRST_PROMPT": order.prompt}
     if order.access != "full":
         # A window that joins a daemon of its own trades its profile for a sandbox that reads everywhere. So this one
@@ -59,7 +86,7 @@ def launch_interactive(order: Order, agent: str) -> Launch:
 
 
 def ending(output: str, errors: str) -> Ending:
-    events = printed.events(output)
+    events = json_lines(output)
     last = {event.get("type"): event for event in events}
     conversation = last.get("thread.started", {}).get("thread_id")
     if "turn.completed" in last:
@@ -70,7 +97,7 @@ def ending(output: str, errors: str) -> Ending:
     if error:
         return Ending(conversation=conversation, failure=_in_words(error["message"]))
     complaints = [line for line in errors.splitlines() if not line.startswith(_NOT_COMPLAINTS)]
-    return Ending(conversation=conversation, failure=printed.complaint("\n".join(complaints)))
+    return Ending(conversation=conversation, failure=complaint("\n".join(complaints)))
 
 
 def _config_dir(order: Order) -> Path:
@@ -78,6 +105,7 @@ def _config_dir(order: Order) -> Path:
 
 
 def _conversation(order: Order, options: list[str]) -> list[str]:
+    """Return the arguments that resume, fork or start a conversation with the order's prompt."""
     if order.resume:
         return ["resume", *options, "--", order.resume, order.prompt]
     if order.fork:
@@ -86,7 +114,67 @@ def _conversation(order: Order, options: list[str]) -> list[str]:
 
 
 def _in_words(message: str) -> str:
-    """Codex passes on an API's refusal as it came."""
+    """Return the message inside an API's JSON error, which Codex passes on as it came."""
     with suppress(ValueError, LookupError, TypeError):
         return str(json.loads(message)["error"]["message"])
     return message
+
+
+# The settings that a run gets on its command line
+
+
+def _account_settings(owners: dict[str, Any]) -> tuple[Settings, dict[str, str]]:
+    """Return the owner's account settings, and the environment variables that hold their secrets.
+
+    The secrets are moved out of the settings because every user can read a command line.
+    """
+    settings: Settings = {name: owners[name] for name in _ACCOUNT if name in owners}
+    settings |= {f"otel.{name}": "none" for name, value in owners.get("otel", {}).items() if value == "none"}
+    secrets = {}
+    if provider := dict(owners.get("model_providers", {}).get(owners.get("model_provider"), {})):
+        if token := provider.pop("experimental_bearer_token", None):
+            provider["env_key"], secrets["CODEX_PROVIDER_TOKEN"] = "CODEX_PROVIDER_TOKEN", token
+        for number, (header, value) in enumerate(provider.pop("http_headers", {}).items()):
+            secrets[variable := f"CODEX_PROVIDER_TOKEN_{number}"] = value
+            provider["env_http_headers"] = {header: variable, **provider.get("env_http_headers", {})}
+        settings["model_providers"] = {owners["model_provider"]: provider}
+    return settings, secrets
+
+
+def _access_settings(order: Order, config_dir: Path) -> Settings:
+    """Return the settings that hold a run to the order's access."""
+    settings: Settings = {
+        "approval_policy": "never",  # so what the sandbox stops stays stopped
+        **{f"features.{name}": False for name in _OTHER_SERVERS},
+    }
+    if order.access == "full":
+        return {**settings, "default_permissions": ":danger-full-access"}
+    files = {
+        ":minimal": "read",  # the system's programs, libraries and /etc
+        installed_in(order.program): "read",  # the sandbox starts each command through Codex itself
+        os.path.realpath(order.folder): order.access,
+        # With any denial, the sandbox also holds the commands that the owner's rules would let out of it.
+        os.path.realpath(config_dir / "config.toml"): "deny",
+    }
+    if lies_in(config_dir, order.folder):
+        files[os.path.realpath(config_dir)] = "deny"
+    return {
+        **settings,
+        "default_permissions": _PROFILE,
+        f"permissions.{_PROFILE}": {"filesystem": files},
+        "shell_environment_policy.inherit": "core",  # so that commands see no API keys
+        "web_search": "disabled",
+        **{f"features.{name}": False for name in _BEYOND_THE_SANDBOX},
+    }
+
+
+def _trust_settings(order: Order, level: str) -> Settings:
+    """Return the settings that give the folder a trust level for this run only.
+
+    Codex reads the `.codex` of a `trusted` folder. With no root markers, it reads no parent folder's.
+    """
+    return {"projects": {os.path.realpath(order.folder): {"trust_level": level}}, "project_root_markers": []}
+
+
+def _as_options(settings: Settings) -> list[str]:
+    return [word for name, value in settings.items() for word in ("-c", f"{name}={as_value(value)}")]

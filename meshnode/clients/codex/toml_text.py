@@ -12,25 +12,29 @@ from typing import Any, NamedTuple
 import tomlkit
 from tomlkit.items import Item
 
-Path = tuple[str | int, ...]  # of keys, and of places in arrays
+Path = tuple[str | int, ...]  # keys, and indexes into arrays
 _BOM = "\ufeff"
 
 
 class _Statement(NamedTuple):
+    """One header, assignment, comment or blank line, with its text as written."""
+
     text: str
-    table: Path  # the one that it is in, or that it opens
-    keys: Path = ()  # if it gives a value
+    table: Path  # the table that it is in, or that it opens
+    keys: Path = ()  # the dotted key, if it is an assignment
     is_header: bool = False
 
     @property
     def path(self) -> Path | None:
-        """None for a comment or a blank line."""
+        """The path that the statement defines, or None for a comment or a blank line."""
         return self.table + self.keys if self.keys or self.is_header else None
 
 
 class TomlText:
+    """TOML text that can be read and edited by path. `str()` gives the text back."""
+
     def __init__(self, text: str) -> None:
-        """Raises `TOMLDecodeError`, as `get` does after an edit that TOML doesn't allow."""
+        """Raise `TOMLDecodeError` for invalid text. `get` raises it too, after an edit that TOML doesn't allow."""
         self._bom = _BOM * text.startswith(_BOM)
         self._body = text.removeprefix(_BOM)
         self._newline = "\r\n" if "\r\n" in text else "\n"
@@ -40,12 +44,13 @@ class TomlText:
         return self._bom + self._body
 
     def get(self, *path: str | int) -> Any:
+        """Return the value at a path, or None if there is none."""
         with suppress(LookupError, TypeError):
             return _descend(tomllib.loads(self._body), path)
         return None
 
     def put(self, path: Path, value: object) -> None:
-        """A value at the top, or a table anywhere."""
+        """Set a value. It must be a table, or have a top-level key."""
         if self.get(*path) == value or self._edit_inline(path, value):
             return
         self.delete(path)
@@ -53,12 +58,13 @@ class TomlText:
             self._add_table(f"[{_dotted(path)}]", value)
             return
         statements = list(self._statements())
-        # A comment that comes before the first table is about that table, unless it is for an editor.
+        # A comment that comes before the first table is about that table, unless it is an editor's `#:` directive.
         at_top = [i for i, each in enumerate(statements, 1) if not each.table and (each.keys or each.text[:2] == "#:")]
         place, texts = max(at_top, default=0), [each.text for each in statements]
         self._body = self._ended("".join(texts[:place])) + self._line(path, value) + "".join(texts[place:])
 
     def append(self, path: Path, table: dict[str, object]) -> None:
+        """Add a table to the end of an array of tables."""
         if not self._edit_inline((*path, len(self.get(*path) or [])), table):
             self._add_table(f"[[{_dotted(path)}]]", table)
 
@@ -74,7 +80,10 @@ class TomlText:
         self._body = "".join(statement.text for statement in kept)
 
     def _edit_inline(self, path: Path, value: object) -> bool:
-        """If one statement gives all of something that `path` lies in. A value of None deletes."""
+        """Change a path that lies inside the value of one assignment, and return False if it lies in none.
+
+        A value of None deletes.
+        """
         statements = list(self._statements())
         for index, statement in enumerate(statements):
             given = statement.table + statement.keys
@@ -98,9 +107,9 @@ class TomlText:
         return text + self._newline if text and not text.endswith("\n") else text
 
     def _statements(self) -> Iterator[_Statement]:
-        """A statement is the fewest lines that are TOML by themselves."""
+        """Split the text into statements. Each is the fewest lines that are valid TOML by themselves."""
         table: Path = ()
-        entries = Counter[Path]()  # so far, of each array of tables
+        entries = Counter[Path]()  # how many each array of tables has had so far
         text, lines = "", self._body.split("\n")
         for line in [*(each + "\n" for each in lines[:-1]), *filter(None, lines[-1:])]:
             text += line
@@ -115,6 +124,7 @@ class TomlText:
 
 
 def _opened(keys: Path, entries: Counter[Path], *, is_entry: bool) -> Path:
+    """Return the path of the table that a header opens, with an index after each array of tables on the way."""
     path: Path = ()
     for depth, key in enumerate(keys, 1):
         path += (key,)
@@ -132,7 +142,7 @@ def _keys(parsed: object) -> Path:
 
 
 def _keys_given(statement: str) -> Path:
-    """A quoted key may have an equals sign of its own."""
+    """Return the dotted key of an assignment. A quoted key may hold an equals sign, so each one is tried."""
     for end in (index for index, character in enumerate(statement) if character == "="):
         with suppress(tomllib.TOMLDecodeError):
             return _keys(tomllib.loads(f"{statement[:end]} = 0"))
@@ -175,6 +185,7 @@ def _inline(value: Any) -> Item:
 
 
 def as_value(value: object) -> str:
+    """Write a value as TOML on one line."""
     return _inline(value).as_string()
 
 

@@ -1,4 +1,4 @@
-"""A Codex window with a daemon of its own, which ends with it. `runs.launch_interactive` leads here.
+"""Runs a Codex window with a daemon of its own, which ends with it. `runs.launch_interactive` starts this module.
 
 In the shared daemon a session has neither a name nor settings of its own, and without a daemon it can't be woken.
 """
@@ -20,10 +20,11 @@ _POLL_SECONDS = 0.05
 
 
 def main(program: str, server: list[str], window: list[str]) -> int | str:
+    """Start the daemon and then the window, each with its options. Return the window's exit status, or an error."""
     for ending in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as errors:
-        socket = os.path.join(folder, "hub")
+        socket = os.path.join(folder, "app")
         try:
             command = [program, "app-server", "--listen", f"unix://{socket}", *server]
             daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors)
@@ -39,7 +40,7 @@ def main(program: str, server: list[str], window: list[str]) -> int | str:
 
 
 def _end_children() -> None:
-    """Left to itself, the daemon would finish its turn unseen."""
+    """End the daemon and all else that we started. Left to itself, the daemon would finish its turn unseen."""
     for ending in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(ending, signal.SIG_IGN)
     children = psutil.Process().children(recursive=True)

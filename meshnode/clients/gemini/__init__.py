@@ -1,1 +1,1 @@
-"""Gemini CLI. Its hooks and its waiter themselves are in `thin.gemini_hooks`."""
+"""Gemini CLI. Its hook and its waiter are in `thin/gemini_hooks.py`."""

@@ -1,4 +1,4 @@
-"""What can be wrong with Gemini CLI's wiring."""
+"""What `doctor` checks for Gemini CLI."""
 
 import json
 import os
@@ -7,17 +7,24 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from meshnode.clients.gemini import jsonc, scripts, wiring
-from meshnode.clients.gemini.account import Account
-from meshnode.clients.gemini.settings import SettingsFile, editable
-from meshnode.clients.inspection import NOT_PRE_ALLOWED, Inspection
+from meshnode.clients.checks import NOT_PRE_ALLOWED, Inspection, WakeAdvice
+from meshnode.clients.gemini import jsonc
+from meshnode.clients.gemini.connect import Account, missing_script
+from meshnode.clients.gemini.settings import NAME, SettingsFile, editable, is_whole
 from meshnode.core.wording import Check
 from meshnode.thin.errors import Refused
 from meshnode.thin.gemini_hooks import system_settings
 from meshnode.thin.home import Home
 
+WAKE_ADVICE = WakeAdvice(
+    start_waiter="Prompt it once, and its model starts one. If that doesn't help, run `meshnode connect gemini`, agree "
+    "to the experimental settings, and restart it."
+)
 
-class GeminiInspection(Inspection):
+
+class Checks(Inspection):
+    """Checks the entries, scripts and policies of one config folder, and the settings that could turn them off."""
+
     name = "gemini"
 
     @cached_property
@@ -31,19 +38,19 @@ class GeminiInspection(Inspection):
         return "" if self._account.wakes() else ". An idle session is not woken: it looks for mail as each turn ends"
 
     def may_say_yes(self) -> bool:
-        """A repair must not agree to the experimental settings in passing."""
+        """Allow `--yes` only if the owner has agreed to wakes, so that a repair turns on nothing experimental."""
         return os.path.exists(self._account.wake_policy)
 
     def faults(self) -> Iterator[Check]:
         account, text = self._account, editable(self._account.settings.text())
-        if not wiring.is_whole(text):
+        if not is_whole(text):
             yield self.failed(
                 "wiring", f"is wired only in part: our server or a hook is missing from {account.settings.path}"
             )
-        elif path := scripts.missing(self.home):
+        elif path := missing_script(self.home):
             yield self.failed("program", f"runs {path}, which is gone or damaged")
         yield from self._switched_off(account.settings.path, text)
-        with suppress(OSError, Refused):  # the client names a file of the administrator's that it can't read
+        with suppress(OSError, Refused):  # the client itself reports an administrator's file that is unreadable
             system = SettingsFile(*os.path.split(system_settings()))
             yield from self._switched_off(system.path, editable(system.text()))
         if _is_server_disabled(switches := self.config_dir / "mcp-server-enablement.json"):
@@ -56,7 +63,7 @@ class GeminiInspection(Inspection):
 
     def _switched_off(self, path: Path, text: str) -> Iterator[Check]:
         def lists_us(*place: str) -> bool:
-            return isinstance(names := jsonc.get(text, place), list) and wiring.NAME in names
+            return isinstance(names := jsonc.get(text, place), list) and NAME in names
 
         no_hooks = "has our hooks turned off, so no session hears of its mail"
         if jsonc.get(text, ("hooksConfig", "enabled")) is False:
@@ -69,10 +76,7 @@ class GeminiInspection(Inspection):
             yield self.failed("server", "allows only other servers", f"Add meshnode to `mcp.allowed` in {path}.")
 
 
-check_wiring = GeminiInspection.of_every_folder
-
-
 def _is_server_disabled(switches: Path) -> bool:
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return not json.loads(switches.read_bytes())[wiring.NAME]["enabled"]
+        return not json.loads(switches.read_bytes())[NAME]["enabled"]
     return False

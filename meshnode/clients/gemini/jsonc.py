@@ -14,6 +14,8 @@ _DECODER = json.JSONDecoder()
 
 
 class _Entry(NamedTuple):
+    """One member of an object or a list, with its offsets in the text."""
+
     key: str | int
     start: int
     value_start: int
@@ -21,25 +23,26 @@ class _Entry(NamedTuple):
 
 
 def get(text: str, place: Place) -> Any:
-    """None if there is no such value."""
+    """Return the value at a place, or None if there is none."""
     bare = without_comments(text)
     entry = _find(bare, place)
     return entry and json.loads(bare[entry.value_start : entry.end])
 
 
 def source(text: str, place: Place) -> str | None:
-    """A value as it is written."""
+    """Return the text of the value at a place as it is written, or None if there is none."""
     entry = _find(without_comments(text), place)
     return text[entry.value_start : entry.end] if entry else None
 
 
 def replace(text: str, place: Place, written: str) -> str:
+    """Put `written` where the text of the value at a place is."""
     entry = _find(without_comments(text), place)
     return text[: entry.value_start] + written + text[entry.end :] if entry else text
 
 
 def put(text: str, place: Place, value: object) -> str:
-    """It makes the objects and lists that are missing on the way. The index after a list's last adds to it."""
+    """Set a value, and create the objects and lists on the way to it. The index after a list's last appends to it."""
     bare = without_comments(text)
     if _find(bare, place):
         return replace(text, place, _written(text, value, len(place)))
@@ -72,7 +75,7 @@ def remove(text: str, place: Place) -> str:
 
 
 def is_empty(text: str, place: Place) -> bool:
-    """Whether it is an object or a list that holds nothing, not even a comment."""
+    """Tell whether a place has an object or a list with nothing in it, not even a comment."""
     return "".join((source(text, place) or "").split()) in ("{}", "[]")
 
 
@@ -81,6 +84,7 @@ def _squeezed(text: str) -> str:
 
 
 def _find(bare: str, place: Place) -> _Entry | None:
+    """Locate a place in text whose comments have been blanked out."""
     start = len(bare) - len(bare.lstrip())
     found: _Entry | None = _Entry("", start, start, len(bare.rstrip()))
     for key in place:

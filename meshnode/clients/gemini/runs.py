@@ -1,31 +1,56 @@
-"""Starts Gemini CLI for mail. Its policy engine limits the tools, and its file tools keep to the workspace."""
+"""Starts Gemini CLI for mail. This module fits `runs.Runner`.
 
+The client's policy engine limits its tools, and its file tools keep to the workspace.
+"""
+
+import hashlib
+import json
 import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from meshnode.clients import output as printed
-from meshnode.clients.gemini import policies, wiring
-from meshnode.clients.gemini.policies import Rule
-from meshnode.clients.gemini.run_home import RunHome
-from meshnode.clients.runs import Access, Ending, Launch, Order
+from meshnode.clients.gemini import jsonc
+from meshnode.clients.gemini.connect import (
+    Rule,
+    literally,
+    tools_policy_file,
+    tools_rule,
+    usual_config_dir,
+    waiter_rule,
+    wake_policy_file,
+    write_policy,
+)
+from meshnode.clients.gemini.settings import (
+    NAME,
+    SERVER,
+    SettingsFile,
+    editable,
+    hook_entries,
+    scripts_of,
+    server_entry,
+)
+from meshnode.clients.runs import Access, Ending, Launch, Order, complaint, json_lines
+from meshnode.thin import files
+from meshnode.thin.clients import folder_names
 from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
-from meshnode.thin.gemini_hooks import WAKE_SETTINGS, has_wake_settings
+from meshnode.thin.gemini_hooks import FOLDER_NAME, WAKE_SETTINGS, has_wake_settings
 
 Settings = dict[tuple[str, ...], object]
 
 _READING = ["read_file", "list_directory", "glob", "grep_search"]
 _WRITING = ["write_file", "replace"]
-_CLIENT_SETTINGS = r'\.(gemini|claude|codex|mcp\.json)[/"]'
+# Matches any client's settings in a project, within a path or at the end of one in JSON.
+_CLIENT_SETTINGS = f'({"|".join(map(re.escape, [*folder_names(), ".mcp.json"]))})[/"]'
 _EVERY_RUN: Settings = {
     ("security", "folderTrust", "enabled"): False,  # the owner has chosen the folder
     ("general", "enableAutoUpdate"): False,
     ("general", "enableAutoUpdateNotification"): False,
     ("advanced", "ignoreLocalEnv"): True,
-    ("tools", "useRipgrep"): False,  # or it may download that for each run
+    ("tools", "useRipgrep"): False,  # or the client may download ripgrep for each run
     ("ide", "hasSeenNudge"): True,
 }
 _CONTEXT = "GEMINI.md"
@@ -34,6 +59,19 @@ _WHERE = (
     "absolute path.\n"
 )
 
+_SIGN_IN = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", "installation_id", ".env")
+# A run keeps these of the owner's settings. They choose the account, the model and telemetry, and grant nothing.
+_ACCOUNT_SETTINGS = [
+    ("security", "auth"),
+    ("security", "disableYoloMode"),
+    ("billing",),
+    ("model",),
+    ("modelConfigs",),
+    ("privacy",),
+    ("telemetry",),
+]
+_PROJECT = "run"  # the name under which the client keeps the run's files
+
 
 def unconfined(access: Access) -> str | None:
     return "With full access Gemini CLI runs commands, which can read all that you can." if access == "full" else None
@@ -41,27 +79,27 @@ def unconfined(access: Access) -> str | None:
 
 def launch(order: Order) -> Launch:
     options = ["--output-format", "stream-json", f"--prompt={order.prompt}"]
-    return _launch(order, RunHome(order), options, {wiring.SERVER: _server(order.pipe)}, {})
+    return _launch(order, RunHome(order), options, {SERVER: _server(order.pipe)}, {})
 
 
 def launch_interactive(order: Order, agent: str) -> Launch:
     home = RunHome(order)
-    scripts = wiring.scripts_of(home.owners_settings)
+    scripts = scripts_of(home.owners_settings)
     if scripts is None:
         raise Refused("not_connected", "Gemini CLI is not connected here. Run `meshnode connect gemini`.")
     settings: Settings = {
-        wiring.SERVER: _server([str(scripts / "pipe")]),
-        ("hooks",): {event: [group] for event, group in wiring.hooks(scripts).items()},
+        SERVER: _server([str(scripts / "pipe")]),
+        ("hooks",): {event: [group] for event, group in hook_entries(scripts).items()},
     }
-    if policies.wake_file(home.owners_dir).exists() and has_wake_settings(home.owners_settings):
+    if wake_policy_file(home.owners_dir).exists() and has_wake_settings(home.owners_settings):
         settings |= WAKE_SETTINGS
-        policies.write(policies.wake_file(home.config_dir), policies.allow_waiter(shlex.quote(str(scripts / "wait"))))
+        write_policy(wake_policy_file(home.config_dir), waiter_rule(shlex.quote(str(scripts / "wait"))))
     environment = {"MESHNODE_AGENT": agent, "MESHNODE_FIRST_PROMPT": order.prompt}
     return _launch(order, home, [f"--prompt-interactive={order.prompt}"], settings, environment)
 
 
 def ending(output: str, errors: str) -> Ending:
-    events = printed.events(output)
+    events = json_lines(output)
     conversation = next((event.get("session_id") for event in events if event.get("type") == "init"), None)
     result = next((event for event in reversed(events) if event.get("type") == "result"), None)
     if result and result.get("status") == "success":
@@ -69,11 +107,11 @@ def ending(output: str, errors: str) -> Ending:
     reported = [event.get("message") for event in events if event.get("type") == "error"]
     failure = (result or {}).get("error", {}).get("message") or (reported[-1] if reported else None)
     # Once it has started, what it has on standard error is only chatter.
-    return Ending(conversation=conversation, failure=failure or (None if conversation else printed.complaint(errors)))
+    return Ending(conversation=conversation, failure=failure or (None if conversation else complaint(errors)))
 
 
 def _last_words(events: list[dict[str, Any]]) -> str:
-    """They come in pieces. What the model said before its last tool call is not its answer."""
+    """Join the pieces of the model's answer. What it said before its last tool call is not part of that."""
     words = ""
     for event in events:
         if event.get("type") == "tool_result":
@@ -83,7 +121,9 @@ def _last_words(events: list[dict[str, Any]]) -> str:
     return words
 
 
-def _launch(order: Order, home: RunHome, options: list[str], settings: Settings, environment: dict[str, str]) -> Launch:
+def _launch(
+    order: Order, home: "RunHome", options: list[str], settings: Settings, environment: dict[str, str]
+) -> Launch:
     if order.access == "full":
         start_in = order.folder.resolve()
         options = ["--approval-mode=yolo", *options]
@@ -96,12 +136,12 @@ def _launch(order: Order, home: RunHome, options: list[str], settings: Settings,
         # With no markers it neither loads nor imports context from a repository that the folder lies in.
         settings = {**settings, ("context",): {"includeDirectories": ["$MESHNODE_FOLDER"], "memoryBoundaryMarkers": []}}
     home.make(start_in, {**_EVERY_RUN, **settings})
-    policies.write(policies.tools_file(home.config_dir), policies.allow_tools(), *_limits(order))
+    write_policy(tools_policy_file(home.config_dir), tools_rule(), *_limits(order))
     if order.resume:
         options = [f"--resume={order.resume}", *options]
     elif order.fork:
         options = [f"--session-file={home.copy_of(order.fork)}", *options]
-    command = [order.program, f"--allowed-mcp-server-names={wiring.NAME}", *options]
+    command = [order.program, f"--allowed-mcp-server-names={NAME}", *options]
     return Launch(
         ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(start_in), *command],
         {
@@ -114,7 +154,10 @@ def _launch(order: Order, home: RunHome, options: list[str], settings: Settings,
 
 
 def _refuse_context_from_outside(folder: Path) -> None:
-    """The client's tools refuse a link out of the folder. Its loader of context follows one, and is always on."""
+    """Refuse a folder whose context file is a link out of it.
+
+    The client's tools refuse such a link, but its loader of context follows one and can't be turned off.
+    """
     for place, _, _ in os.walk(folder):
         path = os.path.join(place, _CONTEXT)
         if os.path.islink(path) and not lies_in(path, folder):
@@ -125,14 +168,15 @@ def _refuse_context_from_outside(folder: Path) -> None:
 
 
 def _server(command: list[str]) -> dict[str, object]:
-    return {**wiring.server(command), "cwd": "$MESHNODE_FOLDER"}
+    return {**server_entry(command), "cwd": "$MESHNODE_FOLDER"}
 
 
 def _limits(order: Order) -> list[Rule]:
+    """Return the policy rules that hold a run to the order's access."""
     if order.access == "full":
         return []
     folder = f"{order.folder.resolve()}/"
-    below = policies.literally(folder) if re.search(_CLIENT_SETTINGS, folder) else ""  # as a worktree in `.claude` is
+    below = literally(folder) if re.search(_CLIENT_SETTINGS, folder) else ""  # a worktree may lie in one
     settings = rf'(?i)\x00"file_path":"{below}[^\x00]*{_CLIENT_SETTINGS}'
     return [
         {"toolName": "*", "decision": "deny", "priority": 100},
@@ -140,3 +184,74 @@ def _limits(order: Order) -> list[Rule]:
         # A client's own settings can run commands in the owner's next session there.
         {"toolName": _WRITING, "argsPattern": settings, "decision": "deny", "priority": 250},
     ]
+
+
+class RunHome:
+    """A home of its own for one run of Gemini CLI, in the run's scratch folder.
+
+    The client has no flag for an MCP server, and starts none in a folder whose settings it doesn't load. It also lets a
+    model read the transcripts in its home. So a run gets only the owner's sign-in, and settings that we have written.
+    """
+
+    def __init__(self, order: Order) -> None:
+        self.path = order.scratch / "home"
+        self.config_dir = self.path / FOLDER_NAME
+        self.owners_dir = order.config_dir or usual_config_dir()
+        self.owners_settings = editable(SettingsFile(self.owners_dir).text())
+        self._order = order
+
+    def make(self, start_in: Path, settings: dict[tuple[str, ...], object]) -> None:
+        """Create the home for a run that starts in `start_in`, with the owner's account and these settings."""
+        project = self.config_dir / "tmp" / _PROJECT
+        project.mkdir(parents=True)
+        for name in _SIGN_IN:
+            if (self.owners_dir / name).exists():
+                (self.config_dir / name).symlink_to(self.owners_dir / name)
+        if (self.owners_dir.parent / ".env").exists():
+            (self.path / ".env").symlink_to(self.owners_dir.parent / ".env")
+        (project / "chats").symlink_to(self._lasting_chats())
+        (project / ".project_root").write_bytes(os.fsencode(start_in))
+        _write(self.config_dir / "projects.json", json.dumps({"projects": {str(start_in): _PROJECT}}))
+        text = "{}"
+        for place, value in {**self._account_settings(), **settings}.items():
+            text = jsonc.put(text, place, value)
+        _write(self.config_dir / "settings.json", text)
+
+    def copy_of(self, conversation: str) -> Path:
+        """Copy the transcript of one of the owner's conversations, and return the copy's path.
+
+        If there is no such transcript, nothing is at that path, and the client reports it.
+        """
+        copy = self.path / f"conversation-{''.join(filter(str.isalnum, conversation))}.jsonl"
+        for path in sorted(self.owners_dir.glob("tmp/*/chats/session-*.jsonl")):
+            if path.stem.endswith(conversation[:8]):
+                records = json_lines(path.read_text(encoding="utf-8", errors="replace"))
+                if records and records[0].get("sessionId") == conversation:
+                    _write(copy, "".join(f"{json.dumps(_without_other_folders(each))}\n" for each in records))
+        return copy
+
+    def _account_settings(self) -> dict[tuple[str, ...], object]:
+        found = {place: jsonc.get(self.owners_settings, place) for place in _ACCOUNT_SETTINGS}
+        return {place: value for place, value in found.items() if value is not None}
+
+    def _lasting_chats(self) -> Path:
+        """Return a folder beside the owner's transcripts that keeps this run's for a later run to resume.
+
+        The home only links to it, so it is outside what a run may read.
+        """
+        name = hashlib.sha256(os.fsencode(self._order.folder.resolve())).hexdigest()[:12]
+        chats = self.owners_dir / "tmp" / f"meshnode-{name}" / "chats"
+        chats.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return chats
+
+
+def _without_other_folders(record: dict[str, Any]) -> dict[str, Any]:
+    """Drop from a transcript's record the folders that `/directory add` gave it, which the copy would inherit."""
+    record.pop("directories", None)
+    with suppress(KeyError):
+        record["$set"].pop("directories", None)
+    return record
+
+
+def _write(path: Path, text: str) -> None:
+    files.write_whole(str(path), text.encode())

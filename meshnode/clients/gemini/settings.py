@@ -1,24 +1,151 @@
-"""Gemini CLI's `settings.json`, which is the user's."""
+"""Reads Gemini CLI's `settings.json`, and adds and removes our entries. The edits work on the file's text."""
 
 import json
+import shlex
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from meshnode.clients.gemini import jsonc, wiring
-from meshnode.clients.users_file import UsersFile
-from meshnode.thin.gemini_hooks import without_comments
+from meshnode.clients.connecting import UsersFile
+from meshnode.clients.gemini import jsonc
+from meshnode.clients.gemini.jsonc import Place
+from meshnode.core import limits
+from meshnode.thin.gemini_hooks import WAKE_SETTINGS, without_comments
+from meshnode.thin.hooks import URGENT_HOOK_TIMEOUT
 
-# What we write into. Each is of its kind, or absent.
+NAME = "meshnode"  # of the server and of each hook
+SERVER = ("mcpServers", NAME)
+POLICY_PATHS = ("policyPaths",)
+# The events that our hook handles, each with a pattern for its tools if it is not for all.
+EVENTS = {
+    "SessionStart": None,
+    "BeforeAgent": None,
+    "BeforeTool": f"^(run_shell_command|mcp_{NAME}_(inbox|send))$",
+    "Notification": None,
+    "AfterTool": None,
+    "AfterAgent": None,
+}
+BLANK = "{}\n"
+
+# The places that we write into. Each must be absent, or hold an object or a list as named here.
 _OBJECTS = [(), ("mcpServers",), ("hooks",), ("experimental",), ("tools",), ("tools", "shell")]
-_LISTS = [wiring.POLICY_PATHS, *(("hooks", event) for event in wiring.EVENTS)]
+_LISTS = [POLICY_PATHS, *(("hooks", event) for event in EVENTS)]
+
+
+def server_entry(command: list[str]) -> dict[str, object]:
+    """Return the entry that makes the client run this command as our MCP server."""
+    return {"command": "/bin/sh", "args": ["-c", f"exec {_for_shell(command)}"]}
+
+
+def hook_entries(scripts: Path) -> dict[str, dict[str, object]]:
+    """Return our group of hooks for each event. The command uses `exec`, so that a hook's parent is the client."""
+    report = _for_shell([str(scripts / "report")])
+    command = f"test -x {report} && exec {report}"
+    groups: dict[str, dict[str, object]] = {}
+    for event, tools in EVENTS.items():
+        seconds = URGENT_HOOK_TIMEOUT if event == "BeforeTool" else limits.HOOK_TIMEOUT
+        hook = {"name": NAME, "type": "command", "command": command, "timeout": seconds * 1000}
+        groups[event] = {**({"matcher": tools} if tools else {}), "hooks": [hook]}
+    return groups
+
+
+def scripts_of(text: str) -> Path | None:
+    """Return the folder of scripts that these settings name, which shows which home has connected them."""
+    try:
+        _, script = shlex.split(jsonc.get(text, SERVER)["args"][1])
+    except (TypeError, LookupError, ValueError, AttributeError):
+        return None
+    return Path(script).parent if script.endswith("/gemini/pipe") else None
+
+
+def is_whole(text: str) -> bool:
+    """Tell whether the settings have our server and all of our hooks."""
+    return scripts_of(text) is not None and all(_own_hooks(text, event) for event in EVENTS)
+
+
+def has_outdated_hooks(text: str, scripts: Path) -> bool:
+    """Tell whether our hooks differ from this release's.
+
+    Entries that another home has taken over, or that the user has taken apart, are not ours to renew and don't count.
+    """
+    is_ours = scripts_of(text) == scripts and is_whole(text)
+    return is_ours and any(group not in _list(text, ("hooks", event)) for event, group in hook_entries(scripts).items())
+
+
+def add_entries(text: str, scripts: Path, policies: list[Path], *, wakes: bool) -> str:
+    """Return the text with our server and hooks, and with the experimental settings if `wakes`."""
+    text = jsonc.put(text, SERVER, server_entry([str(scripts / "pipe")]))
+    for event, group in hook_entries(scripts).items():
+        text = _append(text, ("hooks", event), group)
+    if jsonc.get(text, POLICY_PATHS):  # then the client reads only those paths, and not its folder of policies
+        for policy in policies:
+            text = _append(text, POLICY_PATHS, str(policy))
+    for place, value in WAKE_SETTINGS.items() if wakes else ():
+        text = jsonc.put(text, place, value)
+    return text
+
+
+def remove_entries(text: str, original: str, policies: list[Path], *, wakes: bool) -> str:
+    """Undo `add_entries`, given the `original` text before it. A setting that the user has changed since stays."""
+    if scripts_of(text):
+        text = _restore(text, original, SERVER)
+    for event in EVENTS:
+        for group, index in reversed(_own_hooks(text, event)):
+            place: Place = ("hooks", event, group)
+            is_alone = len(jsonc.get(text, (*place, "hooks"))) == 1
+            text = _restore(text, original, place if is_alone else (*place, "hooks", index))
+    for index, path in reversed(list(enumerate(_list(text, POLICY_PATHS)))):
+        if path in map(str, policies):
+            text = jsonc.remove(text, (*POLICY_PATHS, index))
+    for place, value in WAKE_SETTINGS.items() if wakes else ():
+        if jsonc.get(text, place) == value:
+            text = _restore(text, original, place)
+    return text
+
+
+def _restore(text: str, original: str, place: Place) -> str:
+    """Give a place the value that it had in `original`. If it had none, remove it and the parents that it empties."""
+    if isinstance(place[-1], str) and (earlier := jsonc.source(original, place)):
+        return jsonc.replace(text, place, earlier)
+    text = jsonc.remove(text, place)
+    while (place := place[:-1]) and jsonc.is_empty(text, place):
+        if earlier := jsonc.source(original, place):
+            return jsonc.replace(text, place, earlier) if jsonc.is_empty(original, place) else text
+        text = jsonc.remove(text, place)
+    return text
+
+
+def _own_hooks(text: str, event: str) -> list[tuple[int, int]]:
+    """Return where our hooks for an event are, each as its group's index and its index in that group."""
+    return [
+        (group, index)
+        for group in range(len(_list(text, ("hooks", event))))
+        for index, hook in enumerate(_list(text, ("hooks", event, group, "hooks")))
+        if isinstance(hook, dict) and hook.get("name") == NAME and "/gemini/report" in str(hook.get("command"))
+    ]
+
+
+def _list(text: str, place: Place) -> list[Any]:
+    found = jsonc.get(text, place)
+    return found if isinstance(found, list) else []
+
+
+def _append(text: str, place: Place, value: object) -> str:
+    return jsonc.put(text, (*place, len(_list(text, place))), value)
+
+
+def _for_shell(command: list[str]) -> str:
+    """Quote a command for the shell. The client expands `$NAME` anywhere in its settings, unless quotes split it."""
+    return shlex.join(command).replace("$", "$''")
 
 
 class SettingsFile(UsersFile):
+    """Gemini CLI's `settings.json`, which is the user's."""
+
     def __init__(self, folder: Path | str, name: str = "settings.json") -> None:
         super().__init__(Path(folder, name))
 
     def text(self) -> str | None:
-        """Only one that we can edit, and that the client can then read."""
+        """Return the text, or refuse if we couldn't edit it or the client couldn't read it."""
         self._check(editable(text := super().text()))
         return text
 
@@ -36,10 +163,10 @@ class SettingsFile(UsersFile):
 
 
 def editable(text: str | None) -> str:
-    """A file that is missing, empty or all comments gets an object to put settings in."""
+    """Return text that has an object to put settings in, even if the file is missing, empty or all comments."""
     if text and without_comments(text).strip():
         return text
-    return f"{text.rstrip()}\n{wiring.BLANK}".lstrip() if text else wiring.BLANK
+    return f"{text.rstrip()}\n{BLANK}".lstrip() if text else BLANK
 
 
 def _no_constant(name: str) -> NoReturn:

@@ -12,7 +12,7 @@ OWN_HOOK = '\n# Rings when a turn ends.\n[[hooks.Stop]]\n[[hooks.Stop.hooks]]\nt
 
 
 def listed_hooks(codex):
-    imports = "import json; from pathlib import PosixPath; from meshnode.clients.codex.program import listed_hooks"
+    imports = "import json; from pathlib import PosixPath; from meshnode.clients.codex.installation import listed_hooks"
     return json.loads(codex.python(imports, f"print(json.dumps(listed_hooks('codex', {codex.config_dir!r})))"))
 
 

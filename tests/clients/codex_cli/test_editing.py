@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from meshnode.clients.codex import records
-from meshnode.clients.codex.account import Account
+from meshnode.clients.codex import installation
+from meshnode.clients.codex.connect import Account
 from meshnode.thin.codex_hooks import EVENTS
 from meshnode.thin.home import Home
 
@@ -65,9 +65,9 @@ def test_every_style_keeps_a_later_edit(tmp_path, text):
 
 def test_a_delay_that_the_user_has_changed_since_stays_and_stops_wakes(tmp_path):
     account, home = connected(tmp_path, None), Home(str(tmp_path / "node"))
-    assert records.may_wake(home, account.config_dir)
+    assert installation.may_wake(home, account.config_dir)
     account.file.write(account.file.text().replace("delay_secs = 0", "delay_secs = 5"))
-    assert not records.may_wake(home, account.config_dir)
+    assert not installation.may_wake(home, account.config_dir)
     account.disconnect()
     assert account.file.text() == "thread_unload_delay_secs = 5\n"
 

@@ -1,0 +1,355 @@
+"""Connects Codex by adding our server and hooks to its `config.toml`, and undoes that.
+
+This module fits `registry.Client`.
+"""
+
+import hashlib
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from meshnode.clients.codex.installation import RECORDS, SERVER, UNLOAD_DELAY, CodexRecord, listed_hooks, may_wake
+from meshnode.clients.codex.toml_text import TomlText
+from meshnode.clients.connecting import UsersFile, config_dirs, program_on_path
+from meshnode.clients.registry import Agrees, Connected, require_program
+from meshnode.core import limits
+from meshnode.thin import codex_hooks
+from meshnode.thin.codex_hooks import EVENTS
+from meshnode.thin.errors import Refused
+from meshnode.thin.home import Home
+from meshnode.thin.hooks import URGENT_HOOK_TIMEOUT
+from meshnode.thin.launch import thin_command
+from meshnode.thin.tools import TOOLS
+
+TITLE = codex_hooks.TITLE
+WIRING = "the server and hooks"
+ACCOUNT_VARIABLES = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY", "OPENAI_BASE_URL")
+TAKES_UNKNOWN_FOLDERS = False
+
+_MAY_TRUST = "Mark meshnode's hooks as reviewed in Codex? They tell the node when you prompt and when a turn ends."
+_MAY_WAKE = (
+    "Let mail wake idle Codex sessions? That uses Codex's app server, which is experimental, and sets "
+    f"{UNLOAD_DELAY} = 0, so that no turn starts behind a closed window."
+)
+_NOT_TRUSTED = (
+    "Codex will ask you to review meshnode's hooks when it next starts. `meshnode connect codex --yes` does that."
+)
+_NO_HOOKS = "Codex has its hooks turned off, so the node can't tell when you prompt, nor check for mail as a turn ends."
+_NO_WAKES = (
+    "Skipped: waking idle Codex sessions, so they see mail only as a turn ends. "
+    "`meshnode connect codex --yes` turns it on."
+)
+
+connected_config_dirs = RECORDS.config_dirs
+
+_TYPICAL_FILES = ("auth.json", "installation_id")  # other programs have a `config.toml` too
+# The tables that we read or write. Each must be a table, or absent.
+_TABLES = [
+    ("mcp_servers",),
+    ("mcp_servers", "meshnode"),
+    ("model_providers",),
+    ("otel",),
+    ("hooks",),
+    ("hooks", "state"),
+]
+_SHAPES = dict.fromkeys(_TABLES, dict) | {("hooks", event): list for event in EVENTS}
+
+SERVER_PATH = ("mcp_servers", SERVER)
+
+_OURS = "meshnode.thin.entry"  # occurs in each of our commands
+_TRUST = ("hooks", "state")  # Codex's verdicts on hooks, by their file, event and place
+_RESULT_TOKENS = 50_000  # Codex cuts a longer tool result; an inbox page of four-byte characters fits
+_END_HOOK_TIMEOUT = 3  # the most that Codex gives a hook at Esc, or at a session's end
+_TIMEOUTS = {
+    "Interrupt": _END_HOOK_TIMEOUT,
+    "SessionEnd": _END_HOOK_TIMEOUT,
+    "PreToolUse": URGENT_HOOK_TIMEOUT,
+}
+
+
+def connect(home: Home, config_dir: Path, agrees: Agrees) -> Connected:
+    account = Account(home, config_dir)
+    hooks = account.install()
+    trusted = all(map(is_trusted, hooks))
+    if not trusted and (trusted := agrees(_MAY_TRUST)):
+        account.trust(hooks)
+    wakes = may_wake(home, config_dir)
+    if not wakes and (wakes := agrees(_MAY_WAKE)):
+        account.allow_wakes()
+    remarks = [words for words, done in ((_NO_HOOKS, hooks), (_NOT_TRUSTED, trusted), (_NO_WAKES, wakes)) if not done]
+    return Connected(config_dir, {"hooks_trusted": bool(hooks) and trusted, "wakes": wakes}, remarks)
+
+
+def disconnect(home: Home, config_dir: Path) -> bool:
+    return Account(home, config_dir).disconnect()
+
+
+def refresh(home: Home) -> None:
+    """Renew our entries in each connected folder where our server is still enabled.
+
+    A hook that was marked as reviewed stays so. A new one is marked only if all the others were.
+    """
+    for config_dir in connected_config_dirs(home):
+        account = Account(home, config_dir)
+        with suppress(Refused, OSError):  # `doctor` names the cause
+            server = account.file.read().get(*SERVER_PATH)
+            if is_ours(server) and server.get("enabled", True) and not account.other_home():
+                trusted = {hook["key"]: is_trusted(hook) for hook in account.hooks()}
+                trusts_new_ones = bool(trusted) and all(trusted.values())
+                account.rewire()
+                account.trust([hook for hook in account.hooks() if trusted.get(hook["key"], trusts_new_ones)])
+
+
+# Finding Codex and its config folders
+
+
+def find_program() -> str | None:
+    return program_on_path("codex", ".local/bin")
+
+
+def usual_config_dir() -> Path:
+    return Path.home() / codex_hooks.FOLDER_NAME
+
+
+def current_config_dir() -> Path:
+    return Path(codex_hooks.config_dir())
+
+
+def find_config_dirs() -> list[Path]:
+    return config_dirs(usual_config_dir(), current_config_dir(), _is_account)
+
+
+def _is_account(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in _TYPICAL_FILES)
+
+
+# Changing one config folder
+
+
+class Account:
+    """One config folder of Codex, as one home connects it."""
+
+    def __init__(self, home: Home, config_dir: Path) -> None:
+        self.config_dir = config_dir
+        self.file = ConfigFile(config_dir)
+        self._home = home
+
+    @property
+    def record(self) -> CodexRecord | None:
+        return RECORDS.load(self._home, self.config_dir)
+
+    def install(self) -> list[dict[str, Any]]:
+        """Add our entries, and return `hooks()`. If the first attempt for a folder fails, it leaves nothing behind."""
+        server, earlier = self.file.read().get(*SERVER_PATH), self.record
+        if server is not None and not is_ours(server):
+            raise Refused(
+                "bad_client_settings",
+                f"{self.file.path} has a server named {SERVER} that `connect` did not add, and was left alone. "
+                f"Run `codex mcp remove {SERVER}`, then try again.",
+            )
+        self.config_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self.rewire()
+            return self.hooks()
+        except (Refused, OSError):
+            if earlier is None:
+                self.disconnect()
+            raise
+
+    def rewire(self) -> None:
+        """Write our server and hooks into the settings, or bring them up to date."""
+        with self._editing() as settings:
+            _add_entries(settings, self._home, self.config_dir)
+
+    def hooks(self) -> list[dict[str, Any]]:
+        """Return our hooks as Codex lists them. It lists none if hooks are turned off."""
+        listed = listed_hooks(require_program("codex"), self.config_dir)
+        return [hook for hook in listed if hook["source"] == "user" and is_ours(hook.get("command"))]
+
+    def trust(self, hooks: list[dict[str, Any]]) -> None:
+        """Mark these hooks as reviewed, as Codex would after asking the user."""
+        with self._editing() as settings:
+            _mark_trusted(settings, {hook["key"]: hook["currentHash"] for hook in hooks})
+
+    def allow_wakes(self) -> None:
+        with self._editing(wakes=True) as settings:
+            settings.put((UNLOAD_DELAY,), 0)
+
+    def other_home(self) -> Home | None:
+        """Return the home that the settings' meshnode server serves, if it is not ours."""
+        served = served_home(self.file.read())
+        return Home(served) if served and Path(served).resolve() != Path(self._home.path).resolve() else None
+
+    def disconnect(self) -> bool:
+        """Remove our entries. Return False if this home had not connected the folder."""
+        record = self.record
+        if record is None:
+            return False
+        # If another home has connected it since, the entries are that home's.
+        if not self.other_home():
+            self.file.write(self._without_us(record))
+        RECORDS.remove(self._home, self.config_dir)
+        return True
+
+    @contextmanager
+    def _editing(self, *, wakes: bool = False) -> Iterator[TomlText]:
+        """Yield the settings to edit, then record how to undo our entries, and only then write the file."""
+        with self.file.draft() as settings:
+            yield settings
+        record = self.record or CodexRecord(str(self.config_dir), self.file.text())
+        before, wakes = self._without_us(record), wakes or record.wakes
+        RECORDS.save(self._home, replace(record, before=before, written=_digest(str(settings)), wakes=wakes))
+        self.file.write(str(settings))
+
+    def _without_us(self, record: CodexRecord) -> str | None:
+        """Return the text that the settings would have without our entries, or None if there would be no file."""
+        if (text := self.file.text()) is None:
+            return None
+        if _digest(text) == record.written:
+            return record.before
+        before = TomlText(record.before or "")
+        with self.file.draft() as settings:
+            _remove_entries(settings, self.config_dir, before)
+            if record.wakes:
+                _restore_unload_delay(settings, before)
+        return str(settings) if str(settings) or record.before is not None else None
+
+
+def is_trusted(hook: dict[str, Any]) -> bool:
+    return bool(hook["enabled"] and hook["trustStatus"] in ("trusted", "managed"))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class ConfigFile(UsersFile):
+    """Codex's `config.toml`, which is the user's."""
+
+    def __init__(self, config_dir: Path) -> None:
+        super().__init__(config_dir / "config.toml")
+
+    def read(self) -> TomlText:
+        try:
+            settings = TomlText(self.text() or "")
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise self._unusable(f"is not valid TOML ({error})") from error
+        for path, shape in _SHAPES.items():
+            if not isinstance(settings.get(*path), shape | None):
+                raise self._unusable(f"has a `{'.'.join(path)}` that doesn't have the shape of Codex's")
+        return settings
+
+    @contextmanager
+    def draft(self) -> Iterator[TomlText]:
+        """Yield a copy of the settings to edit, and refuse if the edits leave it invalid. This writes nothing."""
+        settings = self.read()
+        try:
+            yield settings
+            settings.get()
+        except ValueError as error:  # of either TOML library
+            raise self._unusable(f"is written in a way that meshnode can't edit ({error})") from error
+
+
+# Our entries in `config.toml`
+
+
+def server_entry(command: list[str]) -> dict[str, object]:
+    """Return the table that makes Codex run this command as our MCP server."""
+    return {
+        "command": command[0],
+        "args": command[1:],
+        "tool_timeout_sec": 2 * limits.TOOL_WAIT,
+        "tools": {tool["name"]: {"output_token_limit": _RESULT_TOKENS} for tool in TOOLS},
+    }
+
+
+def is_ours(entry: object) -> bool:
+    """Tell whether `connect` wrote an entry, by the command in it."""
+    return _OURS in str(entry)
+
+
+def served_home(settings: TomlText) -> str | None:
+    """Return the path of the home that the settings' meshnode server serves, if `connect` wrote that server."""
+    arguments = settings.get(*SERVER_PATH, "args")
+    return str(arguments[-2]) if is_ours(arguments) and arguments[-3:-2] == ["pipe"] else None
+
+
+def _add_entries(settings: TomlText, home: Home, config_dir: Path) -> None:
+    """Add our server and hooks. A hook that is there already keeps its place, so that Codex goes on trusting it."""
+    ours = {
+        **server_entry(thin_command("pipe", home, "codex")),
+        "env": {"CODEX_HOME": str(config_dir)},
+        "env_vars": ["MESHNODE_RUN", "MESHNODE_ATTACH"],
+    }
+    settings.put(SERVER_PATH, _merged(settings.get(*SERVER_PATH) or {}, ours))
+    # With `exec`, the hook's parent is Codex whichever shell runs it.
+    command = f"exec {shlex.join(thin_command('codex-report', home, str(config_dir)))}"
+    for event in EVENTS:
+        group: dict[str, object] = {"matcher": f"^mcp__{SERVER}__"} if event == "PreToolUse" else {}
+        group["hooks"] = [{"type": "command", "command": command, "timeout": _TIMEOUTS.get(event, limits.HOOK_TIMEOUT)}]
+        if group not in (settings.get("hooks", event) or []):
+            _remove_hooks(settings, config_dir, event)
+            settings.append(("hooks", event), group)
+
+
+def _mark_trusted(settings: TomlText, hashes: dict[str, str]) -> None:
+    for key, digest in hashes.items():
+        settings.put((*_TRUST, key), {"trusted_hash": digest})
+
+
+def _remove_entries(settings: TomlText, config_dir: Path, before: TomlText) -> None:
+    """Remove our server and hooks, and any table that they leave empty and that was not there `before`."""
+    if is_ours(settings.get(*SERVER_PATH)):
+        settings.delete(SERVER_PATH)
+    for event in EVENTS:
+        _remove_hooks(settings, config_dir, event)
+    for path in [("mcp_servers",), *(("hooks", event) for event in EVENTS), _TRUST, ("hooks",)]:
+        if not settings.get(*path) and before.get(*path) is None:
+            settings.delete(path)
+
+
+def _restore_unload_delay(settings: TomlText, before: TomlText) -> None:
+    if settings.get(UNLOAD_DELAY) != 0:  # the user has chosen another value since
+        return
+    if before.get(UNLOAD_DELAY) is None:
+        settings.delete((UNLOAD_DELAY,))
+    else:
+        settings.put((UNLOAD_DELAY,), before.get(UNLOAD_DELAY))
+
+
+def _merged(theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """Lay our server entry over the existing one, and keep what the user added, such as a tool that must ask first."""
+    merged = {key: value for key, value in theirs.items() if key != "enabled"}
+    for key, value in ours.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if both_tables else value
+    return merged
+
+
+def _remove_hooks(settings: TomlText, config_dir: Path, event: str) -> None:
+    groups = settings.get("hooks", event) or []
+    for place in reversed([place for place, group in enumerate(groups) if is_ours(group)]):
+        settings.delete(("hooks", event, place))
+        _close_gap_in_trust(settings, config_dir, event, place)
+
+
+def _close_gap_in_trust(settings: TomlText, config_dir: Path, event: str, gap: int) -> None:
+    """Renumber Codex's verdicts after the hook at `gap` was removed.
+
+    The user's later hooks have moved up a place, and Codex would otherwise stop running them until their next review.
+    """
+    files = "|".join(re.escape(str(each / "config.toml")) for each in (config_dir, config_dir.resolve()))
+    label = re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
+    pattern = re.compile(rf"((?:{files}):{label}):(\d+):(\d+)")
+    verdicts = settings.get(*_TRUST) or {}
+    for found in sorted(filter(None, map(pattern.fullmatch, verdicts)), key=lambda found: int(found[2])):
+        if int(found[2]) >= gap:
+            settings.delete((*_TRUST, found[0]))
+        if int(found[2]) > gap:
+            settings.put((*_TRUST, f"{found[1]}:{int(found[2]) - 1}:{found[3]}"), verdicts[found[0]])
