@@ -1,31 +1,35 @@
-"""Counts the changes that a watcher could see, so that it can wait for the next."""
+"""Counts the changes that `meshnode watch` could show, so that it can wait for the next."""
 
 import anyio
 
 from meshnode.core import limits
-from meshnode.node.agents.agents import Agents
-from meshnode.node.mail.office import Office
-from meshnode.node.signals import Signals
+from meshnode.store.database import Database
 
 
 class Activity:
-    def __init__(self, office: Office, agents: Agents) -> None:
-        self.revision = 0
-        self._watchers = Signals[None]()
-        mesh = office.mesh
-        office.database.on_written = self.note  # that covers all that is stored; the rest is only in memory
-        mesh.routes.changed.subscribe(lambda _: self.note())
-        mesh.alarms.raised.subscribe(lambda _: self.note())
-        for event in (mesh.rosters.heard, mesh.directory.changed, mesh.controls.changed, agents.sessions.changed):
-            event.subscribe(self.note)
+    """Counts every write to the store, and every change in memory that the `Dispatcher` notes."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._noted = 0
+        self._waits: set[anyio.CancelScope] = set()
+
+    @property
+    def revision(self) -> int:
+        return self._noted + self._database.writes
 
     def note(self) -> None:
-        self.revision += 1
-        self._watchers.notify_all()
+        self._noted += 1
+        for wait in self._waits:
+            wait.cancel()
 
     async def wait_past(self, revision: int) -> None:
-        """Or until it is time to renew the ages and the round trips."""
-        with self._watchers.watch(None) as changed:
-            if revision == self.revision:
-                await changed.wait(limits.WATCH_PULSE)
+        """Wait for a later revision, or until it is time to renew the ages and the round trips on the screen."""
+        if revision == self.revision:
+            with anyio.move_on_after(limits.WATCH_PULSE) as wait:
+                self._waits.add(wait)
+                try:
+                    await self._database.next_write()
+                finally:
+                    self._waits.remove(wait)
         await anyio.sleep(limits.WATCH_GATHER)

@@ -24,13 +24,12 @@ from meshnode.node import keys, own_release, settings
 from meshnode.node.control.server import ControlServer
 from meshnode.node.desktop import SystemDesktop
 from meshnode.node.node import running
-from meshnode.node.oneoff.serving import serve_one_offs
-from meshnode.node.runs.scheduler import Scheduler
 from meshnode.node.system import SystemClock, SystemProcesses
-from meshnode.node.world import Keeping, World
+from meshnode.runtime.world import Keeping, World
 from meshnode.store import facts
 from meshnode.store.database import open_database
 from meshnode.store.file_store import FileStore
+from meshnode.store.oneoffs import Snapshots
 from meshnode.thin import files
 from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home
@@ -80,7 +79,9 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 finder,
                 SystemProcesses(),
                 FileBells(home),
+                home,
                 FileStore(home, anyio.to_thread.run_sync),
+                Snapshots(home.one_offs, anyio.to_thread.run_sync),
                 own_release.capture(),
                 SystemDesktop.find() if chosen.notifications else None,
                 Keeping(chosen.history_days or None, chosen.file_days or None),
@@ -89,14 +90,11 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
             )
             # The callers go first, so that what they have read is recorded while the node still runs.
             async with running(world, identity, chosen.name) as node, anyio.create_task_group() as callers:
-                one_offs = serve_one_offs(node, home, anyio.to_thread.run_sync)  # before the listener has had a turn
-                node.mesh.use_addresses(chosen.addresses)
+                node.dialler.use_addresses(chosen.addresses)
                 files.remove(home.on_trial)  # the store is migrated and loaded, and no link or caller has had a turn
-                Scheduler(node, home).start()
-                await callers.start(ControlServer(node, home, chosen, one_offs).serve)
-                log.info(
-                    "meshnode %s is running as %s on port %d", __version__, node.mesh.members.own_name, network.port
-                )
+                node.scheduler.start()
+                await callers.start(ControlServer(node, home, chosen).serve)
+                log.info("meshnode %s is running as %s on port %d", __version__, node.members.own_name, network.port)
                 on_ready()
                 await anext(signals)
                 log.info("stopping")

@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from meshnode.node.world import Process
+from meshnode.runtime.world import Process
 
 # Linux stops its monotonic clock during sleep, and macOS doesn't.
 _SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)

@@ -45,11 +45,12 @@ class _Batch:
 class Database:
     def __init__(self, db: sqlite3.Connection, driver: Driver, path: str) -> None:
         self.sweeper = Sweeper(self._run_once)
-        self.on_written: Callable[[], None] = lambda: None
+        self.writes = 0  # how many commits have changed a row
         self._db = db
         self._driver = driver
         self._path = path
         self._next: _Batch | None = None
+        self._written: anyio.Event | None = None  # exists only while someone waits for it
         self._turn = anyio.Lock()  # taking it yields, so all that are ready to run join the batch
 
     async def run(self, query: Callable[[sqlite3.Connection, *Args], T], *args: *Args) -> T:
@@ -78,6 +79,17 @@ class Database:
                 self._db.rollback()  # `run` knows what to make of a failure
         return await self.run(query, *args)
 
+    async def next_write(self) -> None:
+        """Wait until a commit has changed a row."""
+        self._written = self._written or anyio.Event()
+        await self._written.wait()
+
+    def _note_write(self) -> None:
+        self.writes += 1
+        if self._written:
+            self._written.set()
+            self._written = None
+
     async def _run_once(self, query: Callable[[sqlite3.Connection], Any]) -> Any:
         with anyio.CancelScope(shield=True):
             await self._submit(job := _Job(query))
@@ -95,7 +107,7 @@ class Database:
             try:
                 await self._commit(batch.jobs)
                 if self._db.total_changes != rows_changed:
-                    self.on_written()
+                    self._note_write()
             finally:
                 batch.done.set()
 

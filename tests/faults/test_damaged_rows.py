@@ -4,11 +4,11 @@ import sqlite3
 
 import pytest
 
+from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import AttachMode
 from meshnode.core.grants import Grant, Sender
 from meshnode.node.actions import claiming
-from meshnode.node.agents.session import Origin
 from meshnode.node.doctor.damage import damage
 from meshnode.store import runs
 from meshnode.store.damage.tables import all_tables
@@ -53,7 +53,7 @@ async def busy_machine(sim):
     machines = victim, near, far, away = await sim.mesh("victim", "near", "far", "away")
     await victim.invite()
     victim.processes.live.add(7)
-    await victim.node.agents.report(Origin(pid=7, client="claude", folder=b"/api", conversation="talk"), "idle")
+    await victim.node.sessions.report(Origin(pid=7, client="claude", folder=b"/api", conversation="talk"), "idle")
     await deliver(near, victim, envelope(near, card_of(victim), needs=["a_later_feature"]))
     await far.stop()
     for number in "12":
@@ -68,7 +68,7 @@ async def busy_machine(sim):
         await near.send("human@far", f"carried {number}")
     await claiming.claim(victim.caller("api"), "db@victim", "tests", None)
     await victim.caller("api").describe(None, "knows the API")
-    await victim.node.hosting.grant("helper", Grant(client="claude", program=b"/claude", folder=b"/helper"))
+    await victim.node.grants.grant("helper", Grant(client="claude", program=b"/claude", folder=b"/helper"))
     spawned = await near.send("helper@victim", spawns=True, intent="news")
     await victim.node.controls.rule(b"/src", AttachMode())
     await victim.call("instruct", text="Be brief.")
@@ -191,14 +191,14 @@ async def test_a_damaged_removal_lets_nobody_back_in(sim):
 @simulated
 async def test_a_grant_that_has_lost_its_list_of_senders_admits_nobody(sim):
     a = await sim.machine("a")
-    await a.node.hosting.grant(
+    await a.node.grants.grant(
         "api", Grant(client="claude", program=b"/c", folder=b"/a", senders=[Sender(machine=bytes(32))])
     )
     await a.stop()
     (terms,) = a.db.execute("SELECT terms FROM grants").fetchone()
     spoil(a, "grants", "terms", f"x'{terms.replace(b'senders', b'sendert').hex()}'")
     await a.start()
-    assert a.node.hosting.grants == {}
+    assert a.node.grants.by_mailbox == {}
 
 
 @simulated

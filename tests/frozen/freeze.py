@@ -39,7 +39,7 @@ async def story(sim):
     await laptop.send("human@desk", "labelled", by="web", intent="fix", files=[laptop.file("fix.patch", b"+1")])
     await claiming.claim(laptop.caller("web"), "db@desk", "migrating", None)
     await desk.caller("api").describe(None, "knows the API")
-    await desk.node.hosting.grant("helper", Grant(client="claude", program=b"/bin/claude", folder=b"/src/helper"))
+    await desk.node.grants.grant("helper", Grant(client="claude", program=b"/bin/claude", folder=b"/src/helper"))
     guest, share = await sim.machine("guest"), await desk.share("helper", description="Helps")
     await desk.call("approve", ids=[(await guest.add(share))["code"]])
     await desk.call("allow", folder=b"/src".hex(), attachment="prompt")

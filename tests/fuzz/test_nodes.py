@@ -9,6 +9,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from meshnode.claims.channel import Note
 from meshnode.core import membership
 from meshnode.core.attachments import Attachments, Cipher, digests_of
 from meshnode.core.claims import ClaimRequest
@@ -29,7 +30,6 @@ from meshnode.net.frames import (
     Release,
     Slips,
 )
-from meshnode.node.claims.channel import Note
 from meshnode.node.control import server
 from meshnode.thin.errors import Refused
 from tests.fuzz.changes import cbor_values, json_values, odd_text, with_one_change
@@ -74,13 +74,13 @@ def frames_of_a_member(member, victim, third, asked, change):
 
     def note(action):
         sealed = seal(card_of(victim), encoded("petition", ClaimRequest(action=action, name="db", seconds=60)))
-        ticket = victim.node.claims.channel._given.setdefault(member.key, KEY)
+        ticket = victim.node.claim_channel._given.setdefault(member.key, KEY)
         return signed("note", Note(author=member.key, addressee=victim.key, nonce=KEY, ticket=ticket, sealed=sealed))
 
     ((_, stream),) = Cipher(KEY).seal_file(lambda size: b"data")
     laden = parcel(victim, Attachments(size=len(stream), digests=digests_of(stream)))
     newcomer = new_identity(member.sim.random).card("newcomer")
-    admission = membership.admit(member.identity, member.node.mesh.members.now.id, newcomer, "full")
+    admission = membership.admit(member.identity, member.node.members.now.id, newcomer, "full")
     roster = Roster(
         machine=member.key, serial=1, agents=[Profile(agent="web", about="odd", about_at=1)], endpoints=["nowhere:1"]
     )
@@ -108,7 +108,7 @@ def test_nothing_that_a_member_says_upsets_a_node(odd_layer, data):
         victim, member, third = await sim.mesh("victim", "member", "third")
         asked = await victim.send("human@member")
         for body in frames_of_a_member(member, victim, third, bytes.fromhex(asked["id"]), change):
-            await member.node.mesh.links.to(victim.key)._frames.stream.send(len(body).to_bytes(4) + body)
+            await member.node.links.to(victim.key)._frames.stream.send(len(body).to_bytes(4) + body)
             await sim.settle(2)
         await victim.restart()
         await victim.sent(asked)

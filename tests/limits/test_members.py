@@ -93,7 +93,7 @@ async def test_a_batch(sim):
     a, b = await sim.mesh("a", "b")
     stamps = [sim.random.randbytes(16) for _ in range(limits.BATCH_ITEMS + 1)]
     parcels = [Parcel(envelope=envelope(a, card_of(b), stamp), remaining=60).model_dump() for stamp in stamps]
-    link = a.node.mesh.links.to(b.key)
+    link = a.node.links.to(b.key)
     with refused("malformed"):
         await link.ask(cbor2.dumps({"kind": "deliver", "parcels": parcels}))
     assert b.count("inbox") == 0
@@ -110,11 +110,11 @@ async def test_requests_that_hang_are_bounded_and_delay_no_other_member(sim):
     async def hang(*_):
         await trio.sleep_forever()
 
-    target.node.mesh.routes.servers[Enquiry] = hang
+    target.node.dispatcher.requests[Enquiry] = hang
 
     async def ask():
         try:
-            await noisy.node.mesh.routes.ask(target.key, Enquiry())
+            await noisy.node.routes.ask(target.key, Enquiry())
         except Refused as refusal:
             endings.append((refusal.reason, round(trio.current_time() - start)))
 
@@ -169,7 +169,7 @@ async def test_records_that_change_nothing(sim, padding, weight):
     frames, before = await link_by_hand(member, target), target.count("records")
     fits = limits.INERT_RECORDS // weight
     for _ in range(2):
-        flood = records_by(new_identity(sim.random), target.node.mesh.members.now.id, fits + 1, padding)
+        flood = records_by(new_identity(sim.random), target.node.members.now.id, fits + 1, padding)
         await frames.send(*record_frames(flood))
         assert await still_answers(frames)
         assert target.count("records") == before + fits
@@ -181,7 +181,7 @@ async def test_records_that_change_nothing(sim, padding, weight):
 async def test_a_member_that_has_missed_many_records_catches_up(sim, past):
     a, b = await sim.mesh("a", "b")
     await b.stop()
-    members = a.node.mesh.members
+    members = a.node.members
     before, cards = (
         members.now.digest,
         (new_identity(sim.random).card(f"m{n}") for n in range(limits.RECORDS_BEHIND + past)),
@@ -207,5 +207,5 @@ async def test_a_roster(sim, more_agents, more_endpoints):
     }
     await frames.send(News(roster=signed_as("roster", cbor2.dumps(roster), member.identity)))
     await sim.settle(1)
-    known = len(target.node.mesh.rosters.agents(member.key))
+    known = len(target.node.rosters.agents(member.key))
     assert known == (1 if more_agents or more_endpoints else limits.ROSTER_AGENTS)

@@ -77,7 +77,7 @@ async def test_mailboxes_past_those_that_are_announced_still_get_mail(sim):
     )
     await b.start()
     await sim.settle()
-    known = [each.agent for each in a.node.mesh.rosters.agents(b.key)]
+    known = [each.agent for each in a.node.rosters.agents(b.key)]
     assert (len(known), "m0" in known) == (limits.ROSTER_AGENTS, False)
     assert (await a.send("m0@b"))["state"] == "delivered"
 
@@ -96,11 +96,11 @@ async def test_an_invite_from_a_machine_with_many_addresses(sim):
 @simulated
 async def test_machines_of_one_name(sim):
     first, last, too_late = [await sim.machine("pc") for _ in range(3)]
-    members = first.node.mesh.members
+    members = first.node.members
     cards = [new_identity(sim.random).card(f"pc-{number}") for number in range(2, limits.NAME_TRIES)]
     await members.merge([membership.admit(first.identity, members.now.id, card, "full") for card in cards])
     await last.join(first)
-    assert last.node.mesh.members.own_name == f"pc-{limits.NAME_TRIES}"
+    assert last.node.members.own_name == f"pc-{limits.NAME_TRIES}"
     with refused("name_taken", "--name"):
         await too_late.join(first)
 

@@ -82,7 +82,7 @@ async def test_receipts_that_a_relay_carries(sim):
         slip = SignedReceipt(
             kind="receipt", author=noisy.key, addressee=away.key, marks=marks, sealed=bytes(limits.MIB - 200)
         )
-        await noisy.node.mesh.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(slip)]))
+        await noisy.node.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(slip)]))
     assert 0 <= limits.CARRIED_RECEIPT_BYTES - totals.of(relay.db, "receipt bytes", noisy.key) < limits.MIB
 
 

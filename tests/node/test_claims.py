@@ -113,7 +113,7 @@ async def test_waiters_get_their_turns_in_order_and_are_woken_once(sim):
     await hub.restart()
     await sim.settle()
     await release(hub, "first")
-    assert await a.node.mail.inbox.count("second", 5) == 1
+    assert await a.node.inbox.count("second", 5) == 1
     for machine, agent in ((a, "second"), (b, "third")):
         (turn,) = await machine.read(agent)
         await sim.settle(HOUR + MINUTE)
@@ -130,7 +130,7 @@ async def test_word_of_a_turn_that_is_over_is_taken_back(sim, ending):
     await claim(hub, "first")
     await claim(a, "api", seconds=HOUR, queue=True)
     await release(hub, "first")
-    assert await a.node.mail.inbox.count("api", 5) == 1
+    assert await a.node.inbox.count("api", 5) == 1
     if ending == "release":
         await release(a, "api")
     elif ending == "session":
@@ -213,14 +213,14 @@ async def test_a_bridge_can_neither_read_a_claim_nor_play_it_again(sim):
     sim.cut(hub, a)
     await a.restart()
     await sim.settle(30)
-    overheard, requests, serve = [], [], hub.node.mesh.routes.servers[Confide]
+    overheard, requests, serve = [], [], hub.node.dispatcher.requests[Confide]
     sim.wires.tap = overheard.append
-    hub.node.mesh.routes.servers[Confide] = lambda request, bearer: requests.append(request) or serve(request, bearer)
+    hub.node.dispatcher.requests[Confide] = lambda request, bearer: requests.append(request) or serve(request, bearer)
     await claim(a, "api", "secret-branch@hub", "secret reason")
     taking = list(requests)
     await release(a, "api", "secret-branch@hub")
     for request in taking:
-        await bridge.node.mesh.routes.ask(hub.key, request)
+        await bridge.node.routes.ask(hub.key, request)
     assert await holders(a) == {}
     assert b"secret" not in b"".join(overheard)
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, parse_attach_mode
 from meshnode.node.actions import claiming, history
-from meshnode.node.agents.session import Origin
 from meshnode.store import owner
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -18,9 +18,9 @@ def seen_by(machine):
 
 
 def waiter(sim, machine, session):
-    machine.node.agents.tools_listed(session.record.pid)
+    machine.node.wakers.tools_listed(session.record.pid)
     origin = Origin(pid=session.record.pid, client="claude", folder=b"/")
-    return sim.begin(machine.node.agents.wait, origin, None, stay=True)
+    return sim.begin(machine.node.wakers.wait, origin, None, stay=True)
 
 
 async def attach(machine, agent, attachment, strict=False):
@@ -88,14 +88,14 @@ async def test_a_choice_beats_the_rule_and_survives_clear_resume_and_a_restart(s
     await allow(a, b"/src", "wake")
     session = await a.open_session("api", conversation="first")
     await attach(a, "api", "off")
-    await a.node.agents.sessions.rebind(session, "cleared")
+    await a.node.sessions.rebind(session, "cleared")
     await a.restart()
-    assert not a.node.agents.sessions.attached("api")
+    assert not a.node.sessions.attached("api")
     for conversation, attached in (("first", False), ("cleared", False), ("fresh", True)):
         a.processes.live.clear()
         await sim.settle()
         await a.open_session("api", conversation=conversation)
-        assert bool(a.node.agents.sessions.attached("api")) == attached
+        assert bool(a.node.sessions.attached("api")) == attached
 
 
 def test_the_variable_as_people_type_it():
@@ -126,7 +126,7 @@ async def test_the_table_of_holds(sim, mode, strict, trusts, shown):
     await guest.add(await a.share("api", reusable=True), "a")
     session = await a.open_session("api", choice="wake,strict" if strict else None)
     sent = {each: await each.send("api@a", each.name) for each in (full, limited, guest)}
-    await a.node.agents.sessions.set_mode(session, mode)  # after delivery
+    await a.node.sessions.set_mode(session, mode)  # after delivery
     assert await a.texts("api") == shown
     await sim.settle()
     assert [each.name for each in sent if await each.state(sent[each]) == "held"] == [
@@ -140,7 +140,7 @@ async def test_the_table_of_holds(sim, mode, strict, trusts, shown):
 async def test_held_mail_reaches_the_model_by_no_other_way_and_a_prompt_does_not_release_it(sim):
     a, b = await sim.mesh("a", "b")
     session = await a.open_session("api")
-    await a.node.agents.sessions.set_mode(session, "bypass")
+    await a.node.sessions.set_mode(session, "bypass")
     await a.restart()
     asked = sim.begin(a.send, "human@b", by="api", wait=60)
     await sim.settle()
@@ -148,7 +148,7 @@ async def test_held_mail_reaches_the_model_by_no_other_way_and_a_prompt_does_not
     await sim.settle()
     assert (asked[0]["reply"], asked[0]["reply_held"]) == (None, True)
     await b.send(None, "secret again", reply_to=asked[0]["id"])
-    await a.node.agents.human_prompted(a.node.agents.sessions.at("api"))
+    await a.node.dispatcher.person_prompted(a.node.sessions.at("api"))
     await a.caller("api").clear_to_look_back()
     told = [await history.thread(a.node, "api", asked[0]["id"], 10_000), await a.caller("api").read(10_000, 0)]
     assert ("secret" in json.dumps(told), answer["id"] in json.dumps(told), told[1]["held"]) == (False, False, 2)
@@ -228,11 +228,11 @@ async def test_a_paused_node_receives_and_relays_but_nothing_is_read_woken_or_pa
         with refused(reason):
             await deed
     with refused("inviter_paused"):
-        await newcomer.node.mesh.join(code, "new")
+        await newcomer.node.joiner.join(code, "new")
     await sim.settle(limits.MINUTE)
     assert not woken
     await a.call("pause", off=False)
-    await newcomer.node.mesh.join(code, "new")
+    await newcomer.node.joiner.join(code, "new")
     await sim.settle()
     assert (woken, await a.texts("api")) == ([True], ["hello"])
 
@@ -298,6 +298,6 @@ async def test_the_log_is_bounded_and_one_refusal_cannot_fill_it(sim):
     await a.node.world.database.run(owner.add_lines, lines)
     assert limits.JOURNAL_LINES <= a.count("journal") < limits.JOURNAL_LINES + limits.BATCH_ITEMS
     for _ in range(10 * limits.REFUSAL_GAP):
-        a.node.mesh.journal.note("refusal", "a connection: stranger")
+        a.node.journal.note("refusal", "a connection: stranger")
         await sim.settle(0.19)
     assert len((await a.call("log", event="refusal"))["events"]) == 2

@@ -75,9 +75,9 @@ async def test_quiet_mail_wakes_nobody_and_is_read_with_the_next(sim):
     await sessions(b, "api")
     sent = await a.send("api@b", "thanks", quiet=True, intent="news")
     assert "wakes nobody" in sent["summary"]
-    assert await b.node.mail.inbox.count("api", 60) == 0
+    assert await b.node.inbox.count("api", 60) == 0
     await a.send("api@b", "look", intent="review")
-    assert await b.node.mail.inbox.count("api", 60) == 2
+    assert await b.node.inbox.count("api", 60) == 2
     assert [(each["quiet"], each["intent"]) for each in await b.read("api")] == [(True, "news"), (False, "review")]
 
 
@@ -151,7 +151,7 @@ async def test_a_chain_ends_at_its_fourth_agent_until_a_person_prompts_it(sim):
     await d.send(None, by="api", reply_to=message["id"])
     await d.send("api@c", by="api")
     assert [each["hops"] for each in await c.read("api")] == [0, 0]
-    await d.node.agents.human_prompted(d.node.agents.sessions.at("api"))
+    await d.node.dispatcher.person_prompted(d.node.sessions.at("api"))
     await d.send("api@a", by="api")
     assert (await a.read("api"))[0]["hops"] == 0
 

@@ -105,10 +105,10 @@ async def test_each_senders_mail_is_read_in_sending_order_whatever_the_order_of_
     await b.stop()
     for text in ("first", "second", "third"):
         await a.send("human@b", text)
-    first, second, third = a.node.mail.office.parcels(outbound.depart(a.db, b.key, 0, 0))
+    first, second, third = a.node.transit.parcels(outbound.depart(a.db, b.key, 0, 0))
     await a.stop()
     await b.start()
-    deliver = b.node.mesh.routes.servers[Deliver]
+    deliver = b.node.dispatcher.requests[Deliver]
 
     await deliver(Deliver(parcels=[third, second]), a.key)
     assert await b.texts() == ["second", "third"], "it doesn't wait for the gap"

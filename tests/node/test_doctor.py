@@ -46,7 +46,7 @@ async def test_a_member_that_is_off_is_named_with_each_address_and_found_as_soon
 async def test_a_link_that_has_died_in_silence_is_not_taken_for_a_member_in_reach(sim):
     a, b = await sim.mesh("a", "b")
     b.crash(power_cut=True)
-    assert a.node.mesh.links.to(b.key)
+    assert a.node.links.to(b.key)
     (failure,) = await failures(a, "members")
     assert failure.startswith("b can't be reached")
 
@@ -87,7 +87,7 @@ async def test_the_machine_with_the_older_version_is_the_one_to_upgrade(sim):
                 raise Refused("needs_upgrade")
             return Outcome(vitals=Vitals(clock=round(machine.clock.wall()), version=version))
 
-        machine.node.mesh.routes.servers[Enquiry] = answer
+        machine.node.dispatcher.requests[Enquiry] = answer
 
     claim(b, "10.0.0")
     claim(c, "0.0.9")

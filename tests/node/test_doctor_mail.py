@@ -33,7 +33,7 @@ async def test_mail_for_a_closed_mailbox_points_to_the_session_that_has_its_fold
     (a,) = await sim.mesh("a")
     first = await a.open_session("api")
     a.processes.live.remove(first.record.pid)
-    await a.node.agents.sessions.sweep()
+    await a.node.sessions.sweep()
     await a.send("api@a")
     assert "api has 1 unread message, and no open session. Open one" in (await notes(a, "unread"))[0]
     await a.open_session("api-2")
@@ -57,7 +57,7 @@ async def test_mail_that_wakes_nobody_is_named_at_its_session_until_it_is_read(s
 async def test_quiet_mail_is_not_said_to_wake_nobody_where_the_first_release_would_wake(sim):
     a, b = await sim.mesh("a", "b")
     await b.open_session("api")
-    b.node.mesh.rosters.own_agents = lambda: [Profile(agent="api", state="idle", wakeable=True, client="claude")]
+    b.node.rosters._own_agents = lambda: [Profile(agent="api", state="idle", wakeable=True, client="claude")]
     await sim.settle()
     summary = (await a.sent(await a.send("api@b", "thanks", quiet=True)))["summary"]
     assert summary.endswith("Its session will be woken.")

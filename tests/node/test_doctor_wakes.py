@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import trio
 
-from meshnode.node.agents.session import Origin
+from meshnode.agents.sessions import Origin
 from meshnode.node.doctor.wakes import wakes
 from tests.sim.simulation import simulated
 
@@ -13,7 +13,7 @@ class Client:
     """A session whose parts can be left out."""
 
     def __init__(self, machine, name, client="claude"):
-        self.machine, self.agents = machine, machine.node.agents
+        self.machine, self.node = machine, machine.node
         self.pid = machine.sim.random.randrange(1, 2**22)
         self.origin = Origin(pid=self.pid, client=client, folder=f"/src/{name}".encode())
         self.woken = []
@@ -23,12 +23,12 @@ class Client:
         self.machine.processes.live.add(self.pid)
         if bell:
             self.machine.bells.rings[self.pid] = 0
-        await self.agents.report(self.origin, "idle" if hooks else None)
-        self.pipe.enter_context(self.agents.turn_ended.watch(self.pid))
+        await self.node.sessions.report(self.origin, "idle" if hooks else None)
+        self.pipe.enter_context(self.node.wakers.turn_ended.watch(self.pid))
         return self
 
     async def wait(self, stay=True):
-        self.woken.append(await self.agents.wait(self.origin, None, stay=stay))
+        self.woken.append(await self.node.wakers.wait(self.origin, None, stay=stay))
 
     async def answer_bell(self):
         while not self.machine.bells.rings[self.pid]:  # noqa: ASYNC110

@@ -309,8 +309,8 @@ def hand_made(sender, recipient, attachments, data, *, key=b"k" * 32):
 
 
 async def bring(sender, recipient, signed, stream):
-    await sender.node.mesh.routes.ask(recipient.key, Consign(envelope=signed))
-    await sender.node.mesh.routes.ask(recipient.key, Chunk(id=message_id(sender.key, STAMP), offset=0, data=stream))
+    await sender.node.routes.ask(recipient.key, Consign(envelope=signed))
+    await sender.node.routes.ask(recipient.key, Chunk(id=message_id(sender.key, STAMP), offset=0, data=stream))
 
 
 @pytest.mark.parametrize(
@@ -346,4 +346,4 @@ async def test_no_wrong_byte_is_stored_and_no_envelope_is_taken_without_its_carg
             await bring(a, b, signed, wrong)
     assert (await deliver(a, b, signed), b.count("verdicts")) == ("no_cargo", 0)
     with pytest.raises(Refused, match="not the sender"):  # relays never hand copies on
-        await b.node.mesh.routes.ask(other.key, Consign(envelope=signed))
+        await b.node.routes.ask(other.key, Consign(envelope=signed))

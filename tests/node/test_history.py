@@ -3,7 +3,7 @@
 from meshnode.core import limits
 from meshnode.core.limits import DAY
 from meshnode.node.actions import history
-from meshnode.node.world import Keeping
+from meshnode.runtime.world import Keeping
 from meshnode.store import runs
 from meshnode.store.runs import Run
 from tests.sim.by_hand import STAMP, card_of, deliver, envelope

@@ -4,7 +4,7 @@ import pytest
 
 from meshnode.core import limits
 from meshnode.core.grants import Grant, Sender
-from meshnode.node.runs.run_process import RunProcess
+from meshnode.hosting.process import RunProcess
 from meshnode.thin.home import Home
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -28,7 +28,7 @@ def grant(**terms):
 async def test_a_limited_member_must_be_named_and_the_run_confined_or_the_owner_must_insist(sim, terms, named, starts):
     a, limited = await sim.machine("a"), await sim.machine("limited")
     await limited.join(a, "limited")
-    await a.node.hosting.grant("api", grant(senders=[Sender(machine=limited.key)] * named, **terms))
+    await a.node.grants.grant("api", grant(senders=[Sender(machine=limited.key)] * named, **terms))
     await sim.settle()
     assert ((await limited.send("api@a"))["reason"] == "starting") == starts
 
@@ -55,16 +55,16 @@ async def test_a_client_that_this_release_lacks_is_refused_and_the_earlier_grant
 @simulated
 async def test_children_are_limited_and_those_out_of_use_make_room(sim):
     a, b = await sim.mesh("a", "b")
-    await a.node.hosting.grant("api", grant())
+    await a.node.grants.grant("api", grant())
     for _ in range(limits.CHILDREN):
         assert (await b.send("api@a", spawns=True))["state"] == "delivered"
     assert (await b.send("api@a", spawns=True))["reason"] == "too_many_children"
-    done, with_mail, *_ = a.node.hosting.children
+    done, with_mail, *_ = a.node.grants.children
     await a.read(done)
     await sim.skip(limits.CHILD_LIFETIME + 1)
     assert (await b.send("api@a", spawns=True))["state"] == "delivered"
     await sim.settle()
-    listed = [each.agent for each in b.node.mesh.rosters.agents(a.key)]
+    listed = [each.agent for each in b.node.rosters.agents(a.key)]
     assert (done in listed, with_mail in listed) == (False, True)
 
 

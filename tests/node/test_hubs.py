@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.daemons import Holder, Sighting
-from meshnode.node.agents.session import Origin
 from meshnode.node.doctor.wakes import wakes
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated
@@ -31,7 +31,7 @@ class Hub:
     async def start(self):
         self.machine.processes.live.add(PID)
         self.machine.node.world.hubs["codex"] = self
-        self.machine.node.agents.hubs.heard_from("codex", PID, None)
+        self.machine.node.daemons.heard_from("codex", PID, None)
         await self.machine.sim.settle(1)
         return self
 
@@ -41,7 +41,7 @@ class Hub:
         await trio.sleep(then)
 
     def seen(self, mailbox):
-        presence = self.machine.node.agents.presence(mailbox)
+        presence = self.machine.node.policy.session_presence(mailbox)
         return presence.state, presence.wakeable
 
     def hang_up(self):
@@ -121,15 +121,15 @@ async def test_a_new_conversation_takes_the_mailbox_of_the_one_that_it_replaces(
         await hub.become(conversation, state)
     await hub.become("three", "idle", then=2)
     await hub.become("two", "closed")
-    assert a.node.agents.sessions.at("api-2").record.conversation == "three"
-    assert a.node.agents.mailboxes.folders.keys() == {"human", "api", "api-2"}
+    assert a.node.sessions.at("api-2").record.conversation == "three"
+    assert a.node.mailboxes.folders.keys() == {"human", "api", "api-2"}
 
 
 @simulated
 async def test_a_late_hook_leaves_no_ghost(sim):
     (a,) = await sim.mesh("a")
     hub = await Hub(a).start()
-    await a.node.agents.report(origin("gone"), "idle")
+    await a.node.sessions.report(origin("gone"), "idle")
     await sim.settle(1)
     assert hub.seen("api") == ("closed", False)
 
@@ -156,11 +156,11 @@ async def test_where_nothing_wakes_a_turn_goes_on_once_for_each_new_mail(sim):
     hub = await Hub(a).start()
     hub.wakes = False
     await hub.become("one", "working")
-    agents, session = a.node.agents, a.node.agents.sessions.at("api")
-    assert not await agents.wakes_at_turn_end(session)
+    wakers, session = a.node.wakers, a.node.sessions.at("api")
+    assert not await wakers.wakes_at_turn_end(session)
     for _ in range(2):
         await a.send("api@a")
-        assert [await agents.wakes_at_turn_end(session) for _ in range(2)] == [True, False]
+        assert [await wakers.wakes_at_turn_end(session) for _ in range(2)] == [True, False]
     await hub.become("one", "idle")
     assert (hub.woken, hub.seen("api")) == ([], ("idle", False))
 
@@ -171,7 +171,7 @@ async def test_a_command_is_placed_by_its_conversation_and_never_taken_for_a_per
     hub = await Hub(a).start()
     await hub.become("one", "idle")
     await hub.become("two", "idle")
-    around = a.node.agents.sessions.around
+    around = a.node.sessions.around
     assert [around(PID, "two").mailbox, around(2, "two").mailbox] == ["api-2", "api-2"]
     assert around(PID) is not None
     assert (around(2), around(2, "another")) == (None, None)
@@ -181,8 +181,8 @@ async def test_a_command_is_placed_by_its_conversation_and_never_taken_for_a_per
 async def test_a_session_keeps_its_own_folder_through_a_restart(sim):
     (a,) = await sim.mesh("a")
     a.processes.live |= {1, 2}
-    await a.node.agents.sessions.end(await a.node.agents.open(Origin(pid=1, client="claude", folder=b"/old/api")))
-    await a.node.agents.open(Origin(pid=2, client="claude", folder=b"/elsewhere", asked_for="api"))
+    await a.node.sessions.end(await a.node.sessions.open(Origin(pid=1, client="claude", folder=b"/old/api")))
+    await a.node.sessions.open(Origin(pid=2, client="claude", folder=b"/elsewhere", asked_for="api"))
     await a.restart()
-    sessions = a.node.agents.sessions
-    assert (sessions.at("api").folder, sessions.mailboxes.folders["api"]) == (b"/elsewhere", b"/old/api")
+    sessions = a.node.sessions
+    assert (sessions.at("api").folder, a.node.mailboxes.folders["api"]) == (b"/elsewhere", b"/old/api")

@@ -11,7 +11,7 @@ from tests.support.refusals import refused
 
 
 async def use(machine, code):
-    await machine.node.mesh.join(code, machine.name)
+    await machine.node.joiner.join(code, machine.name)
 
 
 @simulated
@@ -171,4 +171,4 @@ async def test_an_invite_from_our_own_mesh_succeeds_only_once_the_inviter_has_co
         sim.wires.unblock_all()
         with refused("removed") if removed else nullcontext():
             await use(b, code)
-            assert b.node.mesh.links.to(a.key)
+            assert b.node.links.to(a.key)

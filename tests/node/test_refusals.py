@@ -77,10 +77,10 @@ async def test_a_receipt_or_a_release_by_a_third_machine_purges_nothing(sim):
     sent_id = bytes.fromhex(message["id"])
     receipt = write_receipt(third.identity, card_of(a), [Verdict(id=sent_id, revision=9, state="read")])
     for target in (a, relay):
-        await third.node.mesh.routes.ask(target.key, Slips(slips=[receipt]))
-        await third.node.mesh.routes.ask(target.key, Release(ids=[sent_id]))
+        await third.node.routes.ask(target.key, Slips(slips=[receipt]))
+        await third.node.routes.ask(target.key, Release(ids=[sent_id]))
     with refused("out_of_turn"):  # passed through the sender, it would look like the sender's own
-        await third.node.mesh.links.to(a.key).ask(Release(ids=[sent_id]).pack(), onward_to=relay.key)
+        await third.node.links.to(a.key).ask(Release(ids=[sent_id]).pack(), onward_to=relay.key)
     await sim.settle()
     assert (await a.state(message), a.count("custody"), relay.carried()) == ("relayed", 1, 1)
 
@@ -112,7 +112,7 @@ async def test_a_part_of_an_unknown_kind_is_kept_and_the_text_is_shown(sim):
 @simulated
 async def test_a_strangers_link(sim, claims, reason):
     a, stranger = await sim.machine("a"), await sim.machine("stranger")
-    own_admission = admit(stranger.identity, a.node.mesh.members.now.id, stranger.identity.card("stranger"), "full")
+    own_admission = admit(stranger.identity, a.node.members.now.id, stranger.identity.card("stranger"), "full")
     with refused(reason):
         await knock(stranger, a, records=[own_admission.signed], **claims)
     assert (sim.warnings, a.count("records")) == ([f"refused a connection: {reason}"], 1)
@@ -151,7 +151,7 @@ async def test_only_the_machine_that_was_asked_can_answer(sim):
 @simulated
 async def test_a_fault_in_serving_one_request_does_not_end_the_node(sim):
     a, b = await sim.mesh("a", "b")
-    servers = b.node.mesh.routes.servers
+    servers = b.node.dispatcher.requests
     working = servers.pop(Deliver)
     message = await a.send("human@b")
     assert {error.splitlines()[0] for error in sim.errors} == {"a request failed"}

@@ -99,8 +99,8 @@ async def test_a_relay_hands_no_copy_on(sim):
     await sim.settle(limits.HOUR)
     assert (relay.carried(), latecomer.carried()) == (1, 0)
 
-    parcels = relay.node.mail.office.parcels(outbound.depart(relay.db, b.key, 0, 0))
-    assert (await relay.node.mesh.routes.ask(latecomer.key, Hold(parcels=parcels))).declined == ["not_the_sender"]
+    parcels = relay.node.transit.parcels(outbound.depart(relay.db, b.key, 0, 0))
+    assert (await relay.node.routes.ask(latecomer.key, Hold(parcels=parcels))).declined == ["not_the_sender"]
 
 
 @simulated

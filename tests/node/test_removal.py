@@ -8,7 +8,7 @@ from tests.support.refusals import refused
 
 
 def alarms(machine):
-    return [alarm.name for alarm in machine.node.mesh.alarms.current()]
+    return [alarm.name for alarm in machine.node.alarms.current()]
 
 
 @simulated
@@ -85,7 +85,7 @@ async def test_a_relay_that_leaves_is_replaced(sim):
     a, b, *relays, spare = await sim.mesh("a", "b", "r1", "r2", "r3", "spare")
     await b.stop()
     await a.send("human@b")
-    assert len(await relays[0].node.mesh.leave()) == 4
+    assert len(await relays[0].node.joiner.leave()) == 4
     await sim.settle()
     assert [each.carried() for each in (*relays, spare)] == [0, 1, 1, 1]
     assert await relays[0].read() == [], "it needs no notice of its own act"
@@ -158,7 +158,7 @@ async def test_a_restored_node_is_no_clone_though_the_old_link_looks_alive(sim):
 async def test_a_record_that_this_version_does_not_understand_is_passed_on_and_asks_for_an_upgrade(sim):
     a, b, c = await sim.mesh("a", "b", "c")
     sim.cut(a, c)
-    members = a.node.mesh.members
+    members = a.node.members
     await members.merge(members.unseen([a.identity.sign(_Heading(kind="rename", author=a.key, mesh=members.now.id))]))
     await sim.settle()
     assert alarms(b) == alarms(c) == ["needs_upgrade"]

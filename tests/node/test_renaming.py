@@ -1,14 +1,14 @@
 """An agent that gives itself another name."""
 
+from meshnode.agents.sessions import Origin
 from meshnode.node.actions import claiming, history
-from meshnode.node.agents.session import Origin
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
 
 async def open_in(machine, pid, folder):
     machine.processes.live.add(pid)
-    return (await machine.node.agents.open(Origin(pid=pid, client="claude", folder=folder))).mailbox
+    return (await machine.node.sessions.open(Origin(pid=pid, client="claude", folder=folder))).mailbox
 
 
 def agents(machine):
@@ -40,10 +40,10 @@ async def test_its_mail_history_replies_and_description_follow_it(sim):
 async def test_it_is_still_woken_also_for_mail_that_it_had_taken_and_was_not_shown(sim):
     (a,) = await sim.mesh("a")
     session = await a.open_session("api")
-    a.node.agents.tools_listed(session.record.pid)
+    a.node.wakers.tools_listed(session.record.pid)
     await a.send("api@a")
     await (caller := a.caller("api")).read(1000, 0)
-    woken = sim.begin(a.node.agents.wait, Origin(pid=session.record.pid, client="claude", folder=b"/"), None, stay=True)
+    woken = sim.begin(a.node.wakers.wait, Origin(pid=session.record.pid, client="claude", folder=b"/"), None, stay=True)
     await sim.settle()
     await a.caller("api").describe("orders", None)
     await sim.settle()

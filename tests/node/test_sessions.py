@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 import trio
 
+from meshnode.agents.sessions import Origin
 from meshnode.core import limits
-from meshnode.node.agents.session import Origin
 from meshnode.store import inbox
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -24,10 +24,10 @@ class Session:
     async def open(self, *, lists_tools=True):
         self.machine.processes.live.add(self.pid)
         self.machine.bells.rings[self.pid] = 0
-        self.session = await self.machine.node.agents.report(self.origin, "idle")
+        self.session = await self.machine.node.sessions.report(self.origin, "idle")
         self.name = self.session.mailbox
         if lists_tools:
-            self.machine.node.agents.tools_listed(self.pid)
+            self.machine.node.wakers.tools_listed(self.pid)
         return self
 
     def close(self):
@@ -35,13 +35,13 @@ class Session:
 
     async def wait(self, seconds=limits.HOUR):
         with trio.move_on_after(seconds):
-            return await self.machine.node.agents.wait(self.origin, None, stay=True)
+            return await self.machine.node.wakers.wait(self.origin, None, stay=True)
 
     async def note_wakes(self, *, starts_turns=True):
         while await self.wait(limits.DAY):
             self.wakes.append(trio.current_time())
             if starts_turns:
-                self.machine.node.agents.turn_seen(self.session, ended=True)
+                self.machine.node.wakers.turn_seen(self.session, ended=True)
 
 
 @simulated
@@ -162,7 +162,7 @@ async def test_the_first_wake_waits_for_the_tools_to_be_listed(sim):
     session = await Session(a).open(lists_tools=False)
     await a.send("api@a")
     assert await session.wait(5) is None
-    a.node.agents.tools_listed(session.pid)
+    a.node.wakers.tools_listed(session.pid)
     assert await session.wait(1) is True
 
 
@@ -228,7 +228,7 @@ async def test_past_the_turn_limit_mail_is_held_and_both_sides_are_told(sim):
 async def test_a_persons_prompt_releases_held_mail_and_renews_the_turns(sim):
     a, b, session = await use_up_turns(sim)
     message = await a.send("api@b", "held", by="web")
-    await b.node.agents.human_prompted(session.session)
+    await b.node.dispatcher.person_prompted(session.session)
     assert await session.wait(5)
     await sim.settle(1)
     assert (await a.state(message), inbox.held(b.db), await b.read("human")) == ("delivered", [], [])

@@ -2,6 +2,7 @@
 
 import errno
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -9,8 +10,8 @@ import trio
 
 from meshnode.core import limits
 from meshnode.core.endpoints import host_of
+from meshnode.mesh.discovery import TailnetSearch
 from meshnode.net.tailnet import Status
-from meshnode.node.mesh.tailnet_search import TailnetSearch
 from tests.sim.simulation import simulated
 
 US, COLLEAGUE = 1, 2
@@ -28,8 +29,10 @@ class Company:
             address = self.add(f"pc-{number}", COLLEAGUE)
             if number % 2:
                 self.silent.add(address)
-        mesh = machine.node.mesh
-        self.search = TailnetSearch(self, self, mesh.members, mesh.hints, mesh.links, mesh.dialler, machine.node.tasks)
+        node = machine.node
+        world = replace(node.world, network=self)
+        self.search = TailnetSearch(world, node.tasks, node.members, node.hints, node.links, node.dialler, self)
+        node.tailnet_search = self.search
 
     def add(self, name, owner):
         address = "100.64.{}.{}".format(*divmod(len(self._peers) + 1, 250))
@@ -60,7 +63,7 @@ async def part(sim, desk, laptop, endpoint):
     for machine in (desk, laptop):
         await machine.start()
     await sim.settle()
-    assert not desk.node.mesh.links.to(laptop.key)
+    assert not desk.node.links.to(laptop.key)
 
 
 @pytest.mark.parametrize(("name", "owner", "port"), [("laptop", COLLEAGUE, 7413), ("thinkpad", US, 7411)])
@@ -72,7 +75,7 @@ async def test_a_likely_device_is_found_at_once_among_hundreds(sim, name, owner,
     assert company.add(name, owner) == "100.64.2.1"
     company.search.restart()
     await sim.settle(5)
-    assert desk.node.mesh.links.to(laptop.key)
+    assert desk.node.links.to(laptop.key)
     await sim.settle(limits.HOUR)
     assert len(company.probes) < 25
 
@@ -97,7 +100,7 @@ async def test_nothing_is_probed_while_every_member_is_linked_or_has_a_known_add
     company = Company(desk, 20)
     company.search.restart()
     await sim.settle(limits.HOUR)
-    await desk.node.mesh.hints.learn(laptop.key, "roster", [company.add("laptop", US) + ":7411"])
+    await desk.node.dialler.learn(laptop.key, "roster", [company.add("laptop", US) + ":7411"])
     await laptop.stop()
     await sim.settle(limits.HOUR)
     assert company.probes == []
@@ -113,4 +116,4 @@ async def test_a_device_of_ours_that_was_silent_at_first_is_soon_tried_again(sim
     await sim.settle(limits.DIAL_TIMEOUT + 1)
     company.silent.clear()
     await sim.settle()
-    assert desk.node.mesh.links.to(laptop.key)
+    assert desk.node.links.to(laptop.key)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -12,14 +11,12 @@ import trio
 from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, holding
 from meshnode.core.limits import ONE_OFF_ANSWER_TIME, ONE_OFF_DOWNLOAD, ONE_OFF_LIFETIME, ONE_OFF_UPLOAD
+from meshnode.mesh import listener
 from meshnode.node.control.call import Context
 from meshnode.node.control.link_calls import AwaitLinkAnswers, Links, MakeLink, RevokeLink
-from meshnode.node.mesh import listener
-from meshnode.node.oneoff.serving import serve_one_offs
 from meshnode.store import inbox, oneoffs
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
-from tests.sim.disk import at_once
 from tests.sim.simulation import simulated
 
 
@@ -35,18 +32,16 @@ class Maker:
         maker.machine = await sim.machine("a")
         maker.home = Home(maker.machine.folder)
         os.makedirs(maker.home.path, exist_ok=True)
-        maker.one_offs = serve_one_offs(maker.machine.node, maker.home, at_once)
         return maker
 
     async def restart(self, *, after):
         await self.machine.stop()
         await trio.sleep(after)
         await self.machine.start()
-        self.one_offs = serve_one_offs(self.machine.node, self.home, at_once)
         await trio.sleep(1)
 
     async def call(self, call, agent="api", **fields):
-        context = Context(self.machine.node, self.home, None, self.one_offs)
+        context = Context(self.machine.node, self.home, None)
         return await call(pid=1, agent=agent, **fields).run(context)
 
     async def link(self, content=None, **fields):
@@ -222,8 +217,8 @@ async def test_an_answer_that_is_on_its_way_does_not_outrun_a_revocation(sim):
 @simulated
 async def test_an_answer_is_held_like_any_mail_from_a_guest(sim):
     maker = await Maker.start(sim)
-    holds = maker.machine.node.mail.holds
-    holds.holding_at = lambda mailbox: holding("some", strict=False, trusts_members=True)
+    holds = maker.machine.node.holds
+    maker.machine.node.policy.holding_at = lambda mailbox: holding("some", strict=False, trusts_members=True)
     await maker.open(link := await maker.link())
     waited = sim.begin(maker.call, AwaitLinkAnswers, ids=[link["id"]], wait=600)
     await maker.answer(link)
@@ -237,8 +232,8 @@ async def test_an_answer_is_held_like_any_mail_from_a_guest(sim):
 @simulated
 async def test_a_link_is_no_way_around_the_approval_of_outgoing_mail(sim):
     maker = await Maker.start(sim)
-    node = maker.machine.node
-    maker.machine.node = replace(node, world=replace(node.world, preferences=Preferences(approve_outgoing=True)))
+    maker.machine.preferences = Preferences(approve_outgoing=True)
+    await maker.restart(after=0)
     with pytest.raises(Refused, match="only the owner"):
         await maker.link()
     assert await maker.open(await maker.link(agent="human")) == "hello"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from meshnode.core import limits
 from meshnode.core.envelopes import Letter, Part, seal_letter
 from meshnode.core.wire import encode
-from meshnode.node.mail.office import Changes
+from meshnode.runtime.changes import Changes
 
 
 class BadRelays:
@@ -38,8 +38,8 @@ class BadRelays:
             self._history.note(f"{machine.name} {how.__name__.strip('_')} what it carries")
             with suppress(sqlite3.IntegrityError):  # its disk is full
                 how(machine)
-            others = set(machine.node.mesh.members.others)
-            machine.node.mail.office.changed.emit(Changes(recipients=others, addressees=others))
+            others = set(machine.node.members.others)
+            machine.node.dispatcher.after_commit(Changes(recipients=others, addressees=others))
 
     def _drops(self, machine):
         machine.db.execute("DELETE FROM custody WHERE sender != ?", (machine.key,))
@@ -54,7 +54,7 @@ class BadRelays:
 
     def _forges(self, machine):
         """Anyone can seal a letter to the recipient. Only the signature says who did."""
-        cards = {key: member.card for key, member in machine.node.mesh.members.now.members.items()}
+        cards = {key: member.card for key, member in machine.node.members.now.members.items()}
         for row in _carried(machine).fetchall():
             if row["recipient"] in cards and not row["cancels"]:
                 parts, stamp = [Part(kind="text", text="FORGED")], self._history.oracle.messages[row["id"]].stamp
@@ -64,7 +64,7 @@ class BadRelays:
 
     def _repeats(self, machine):
         """The newest first, so that old news comes last."""
-        fresh = {"seq": None, "deadline": machine.node.mail.office.uptime() + limits.LIFETIME / 2}
+        fresh = {"seq": None, "deadline": machine.node.uptime.now() + limits.LIFETIME / 2}
         for table, rows in (("custody", self._envelopes[machine].values()), ("slips", self._slips[machine].values())):
             for row in reversed(rows):
                 values = ", ".join(f":{column}" for column in row)

@@ -14,12 +14,12 @@ def envelope(sender, card, stamp=STAMP, **fields):
 
 
 def card_of(machine):
-    return machine.node.mesh.members.card(machine.key)
+    return machine.node.members.card(machine.key)
 
 
 async def deliver(bearer, recipient, signed):
     parcel = Parcel(envelope=signed, remaining=60)
-    return (await bearer.node.mesh.routes.ask(recipient.key, Deliver(parcels=[parcel]))).declined[0]
+    return (await bearer.node.routes.ask(recipient.key, Deliver(parcels=[parcel]))).declined[0]
 
 
 def verdict_on(recipient):
@@ -31,7 +31,7 @@ async def knock(dialler, listener, /, *, records=(), **overrides):
     claims = {
         "principal": "member",
         "tls_key": listener.identity.tls_key,
-        "mesh": listener.node.mesh.members.now.id,
+        "mesh": listener.node.members.now.id,
         "listener": listener.key,
     }
     proof = await handshake.prove(frames, dialler.identity, **claims | overrides)

@@ -137,7 +137,7 @@ class History:
             if self._accept_each_other(one, other):
                 assert one.known_members() == other.known_members(), f"{one.name} and {other.name} disagree"
             shut_out = {one.key, other.key} <= one.known_members() and other.key in other.known_members()
-            if shut_out and one.key in other.last_node.mesh.members.now.removals:
+            if shut_out and one.key in other.last_node.members.now.removals:
                 assert one.count("disputes"), f"{other.name} has removed {one.name}, which raises no alarm"
 
     def _accept_each_other(self, one, other):

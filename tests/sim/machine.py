@@ -5,19 +5,18 @@ from random import Random
 import trio
 import trio.testing
 
+from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import Preferences
 from meshnode.core.envelopes import Labels
 from meshnode.core.identity import Identity
 from meshnode.node.actions import reports
 from meshnode.node.actions.caller import Caller
-from meshnode.node.agents.session import Origin
 from meshnode.node.control.call import Context
 from meshnode.node.control.server import CALLS
 from meshnode.node.node import running
-from meshnode.node.oneoff.links import OneOffLinks
 from meshnode.node.settings import Settings
-from meshnode.node.world import Keeping, Process, World
+from meshnode.runtime.world import Keeping, Process, World
 from meshnode.store import outbound, schema
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
@@ -130,7 +129,9 @@ class Machine:
             finder,
             self.processes,
             self.bells,
+            home := Home(self.folder),
             self.files,
+            Snapshots(home.one_offs, at_once),
             desktop=self.desktop,
             keeping=self.keeping,
             preferences=self.preferences,
@@ -188,18 +189,18 @@ class Machine:
     # What its users do
 
     async def invite(self, role="full"):
-        return (await self.node.mesh.inviter.invite(role))[1]
+        return (await self.node.inviter.invite(role))[1]
 
     async def join(self, inviter, role="full"):
-        await self.node.mesh.join(await inviter.invite(role), self.name)
+        await self.node.joiner.join(await inviter.invite(role), self.name)
 
     async def remove(self, other, *, with_invited=False):
-        members = self.node.mesh.members
+        members = self.node.members
         async with members.writing:
             await members.commit([members.removal_of(other.key, with_invited=with_invited)])
 
     def caller(self, mailbox):
-        return Caller(self.node, mailbox, self.node.agents.sessions.at(mailbox))
+        return Caller(self.node, mailbox, self.node.sessions.at(mailbox))
 
     async def send(self, to, text="hello", *, by="human", reply_to=None, stamp=None, wait=0, files=(), **labels):
         stamp, caller = stamp or self.sim.random.randbytes(16), self.caller(by)
@@ -214,13 +215,10 @@ class Machine:
         pid = max(self.processes.live, default=100) + 1
         self.processes.live.add(pid)
         origin = Origin(pid=pid, client="claude", folder=folder, asked_for=name, **origin)
-        return await self.node.agents.sessions.open(origin)
+        return await self.node.sessions.open(origin)
 
     def context(self):
-        home = Home(self.folder)
-        return Context(
-            self.node, home, Settings(name=self.name), OneOffLinks(self.node, Snapshots(home.one_offs, at_once))
-        )
+        return Context(self.node, Home(self.folder), Settings(name=self.name))
 
     async def call(self, call, **fields):
         """As the owner does, from a terminal."""
@@ -229,7 +227,7 @@ class Machine:
 
     async def share(self, *agents, **terms):
         for agent in agents:
-            await self.node.agents.mailboxes.make(agent)
+            await self.node.mailboxes.make(agent)
         return await self.call("share", terms={"agents": list(agents), **terms})
 
     async def add(self, share, name="acme"):
@@ -251,22 +249,22 @@ class Machine:
         return [message["text"] for message in await self.read(mailbox)]
 
     async def sent(self, message):
-        return reports.of_sent(self.node, await self.node.mail.outbox.get(bytes.fromhex(message["id"])))
+        return reports.of_sent(self.node, await self.node.outbox.get(bytes.fromhex(message["id"])))
 
     async def state(self, message):
         return (await self.sent(message))["state"]
 
     async def cancel(self, message):
-        outbox = self.node.mail.outbox
+        outbox = self.node.outbox
         return reports.of_sent(self.node, await outbox.cancel(await outbox.get(bytes.fromhex(message["id"]))))
 
     def members(self):
-        members = self.node.mesh.members
+        members = self.node.members
         return {members.name(key) for key in members.now.members}
 
     def known_members(self):
         """Also while it is off."""
-        return set(self.last_node.mesh.members.now.members)
+        return set(self.last_node.members.now.members)
 
     def carried(self):
         return outbound.counts(self.db, self.key)[1]

@@ -78,7 +78,7 @@ class Owners:
             await self._decide(self.host, "approve")
 
     async def _take(self, node, stance):
-        await node.agents.sessions.set_mode(node.agents.sessions.at("api"), "bypass" if stance == "bypass" else "asks")
+        await node.sessions.set_mode(node.sessions.at("api"), "bypass" if stance == "bypass" else "asks")
         await node.controls.switch(off=stance == "paused", guests_only=False)
 
     async def _decide(self, machine, verb):

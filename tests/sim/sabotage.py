@@ -4,21 +4,19 @@ import inspect
 import textwrap
 from contextlib import ExitStack, contextmanager
 
+from meshnode.agents.policy import Policy
 from meshnode.core import identity
 from meshnode.core.receipts import Verdict
+from meshnode.mail.courier import Courier
+from meshnode.mail.notices import Postmaster
+from meshnode.mail.outbox import Outbox
+from meshnode.mail.receipts import ReceiptReceiver
+from meshnode.mail.receiving import Receiver
+from meshnode.mail.relaying import Relays, RelayService
+from meshnode.mesh.alarms import Disputes
+from meshnode.mesh.links import Links
 from meshnode.node.actions.caller import Caller
-from meshnode.node.guests.gate import Gate
-from meshnode.node.mail.courier import Courier
-from meshnode.node.mail.intake import Intake
-from meshnode.node.mail.notices import Postmaster
-from meshnode.node.mail.office import Office
-from meshnode.node.mail.outbox import Outbox
-from meshnode.node.mail.owner.holds import Holds
-from meshnode.node.mail.relaying.as_relay import RelayService
-from meshnode.node.mail.relaying.as_sender import Relays
-from meshnode.node.mail.tracking import Tracking
-from meshnode.node.mesh.disputes import Disputes
-from meshnode.node.mesh.links import Links
+from meshnode.runtime.world import Uptime
 from meshnode.store import inbox, outbound, sent, verdicts
 from tests.sim.history import run_history
 from tests.sim.simulation import NodeError
@@ -26,43 +24,43 @@ from tests.sim.simulation import NodeError
 _SEND_EARLY = """
     async def later():
         try:
-            await office.commit(store)
+            await self._dispatcher.commit(store)
         except Refused:
             return
-    office.tasks.start_soon(later)
+    self._dispatcher._node.tasks.start_soon(later)
     return Sent(letter.id, draft.stamp, draft.from_agent, draft.recipient, name, draft.to_agent, now, draft.text)
 """
 _RECEIPT_EARLY = """
         async def later():
             try:
-                await office.database.run(file_all)
+                await self._database.run(file_all)
             except Refused:
                 return
-            office.changed.emit(filing.changes)
+            self._dispatcher.after_commit(changes)
         from meshnode.core.receipts import Verdict
         if len(arrivals) == 1 and (only := arrivals.get(0)) and only.letter and only.letter.to_agent == "human":
-            office.tasks.start_soon(later)
+            self._dispatcher._node.tasks.start_soon(later)
             answers = {only.envelope.sender: [Given(Verdict(id=only.envelope.id, revision=1, state="delivered"), None)]}
         else:
-            answers = await office.database.run(file_all)
+            answers = await self._database.run(file_all)
 """
 _HOLD_EARLY = """
     async def later():
         try:
-            await office.commit(keep)
+            await self._dispatcher.commit(keep)
         except Refused:
             return
-    office.tasks.start_soon(later)
+    self._dispatcher._node.tasks.start_soon(later)
 """
-_ANSWERED = "await office.database.run(note)"
+_ANSWERED = "await self._database.run(note)"
 
 # Each is a list of (function, old words, new words).
 SABOTAGES = {
-    "send_returns_before_its_commit": [(Outbox._seal, "return await office.commit(store)", _SEND_EARLY)],
-    "receipt_before_its_commit": [(Intake.receive, "answers = await office.database.run(file_all)", _RECEIPT_EARLY)],
-    "relay_answers_before_its_commit": [(RelayService._hold, "await office.commit(keep)", _HOLD_EARLY)],
+    "send_returns_before_its_commit": [(Outbox._seal, "return await self._dispatcher.commit(store)", _SEND_EARLY)],
+    "receipt_before_its_commit": [(Receiver.receive, "answers = await self._database.run(file_all)", _RECEIPT_EARLY)],
+    "relay_answers_before_its_commit": [(RelayService.hold, "await self._dispatcher.commit(keep)", _HOLD_EARLY)],
     "forget_a_duplicate": [
-        (Intake.receive, "elif earlier:", "elif earlier and earlier.verdict.state != 'read':"),
+        (Receiver.receive, "elif earlier:", "elif earlier and earlier.verdict.state != 'read':"),
         (inbox.add, "db.execute(_INSERT,", "db.execute(_INSERT.replace('INSERT', 'REPLACE'),"),
     ],
     "forget_a_cancellation": [
@@ -72,7 +70,7 @@ SABOTAGES = {
         (
             Relays._offer,
             _ANSWERED,
-            f"{_ANSWERED}; await office.database.run(lambda db: "
+            f"{_ANSWERED}; await self._database.run(lambda db: "
             "db.executemany('DELETE FROM custody WHERE id = ?', [(copy.id,) for copy in copies]))",
         )
     ],
@@ -83,7 +81,7 @@ SABOTAGES = {
     ],
     "a_fourth_relay": [(outbound.choose_relays, "limits.RELAYS", "4")],
     "an_unanswered_slot_is_free": [(outbound.choose_relays, 'state != "declined"', 'state == "held"')],
-    "relays_carry_no_receipts": [(Tracking.take, "verdicts.carry_receipt(db, slip, signed, deadline)", "pass")],
+    "relays_carry_no_receipts": [(ReceiptReceiver.take, "verdicts.carry_receipt(db, slip, signed, deadline)", "pass")],
     "delivered_is_shown_as_read": [
         (sent.put_verdict, "(verdict.state,", "(verdict.state.replace('delivered', 'read'),")
     ],
@@ -93,22 +91,20 @@ SABOTAGES = {
     "expiry_in_silence": [
         (Postmaster.tell_of_change, "if being_sent or", "if after.state == 'expired' or being_sent or")
     ],
-    "lifetime_by_the_wall_clock": [
-        (Office.uptime, "self.world.clock.elapsed()", "self.world.clock.elapsed() + self.world.clock.error")
-    ],
+    "lifetime_by_the_wall_clock": [(Uptime.now, "self._clock.elapsed()", "self._clock.elapsed() + self._clock.error")],
     "a_failed_read_consumes": [(Caller.settle, "if shown else", "if True else")],
     "no_sealing": [
         (identity.seal, "SealedBox(PublicKey(reader.box_key)).encrypt(plain)", "plain"),
         (identity.Identity.unseal, "self._box.decrypt(sealed)", "sealed"),
     ],
     "no_signature_check": [(identity.verify, "VerifyKey(statement.signer).verify", "(lambda *_: None)")],
-    "new_records_are_not_passed_on": [(Links._on_membership, "_send_records(link, fresh)", "pass")],
+    "new_records_are_not_passed_on": [(Links.pass_on_records, "_send_records(link, fresh)", "pass")],
     "a_pause_stops_no_read": [
         (Caller.may_read, "self.node.controls.paused", "False"),
         (Caller.require_may_read, "!= HUMAN", "is None"),
     ],
-    "bypass_mode_holds_nothing": [(Holds.may_hold, "holding != Holding()", "False")],
-    "a_guest_reaches_any_mailbox": [(Gate.is_granted, "mailbox in map", "True or mailbox in map")],
+    "bypass_mode_holds_nothing": [(Policy.may_hold, "holding != Holding()", "False")],
+    "a_guest_reaches_any_mailbox": [(Policy.is_shared_with, "mailbox in map", "True or mailbox in map")],
     "no_alarm_for_a_dispute": [(Disputes.consider, "in sorted(", "in () and sorted(")],
 }
 

@@ -56,7 +56,7 @@ async def _measure(sim, size):
     figures["join"] = await traffic_of(newcomer.join(founder))
     figures["return"] = await traffic_of(absentee.start())
 
-    links = [len(machine.node.mesh.links.all()) for machine in sim.machines]
+    links = [len(machine.node.links.all()) for machine in sim.machines]
     assert links == [size - 1] * size, f"the mesh is not whole: {links}"
     await sim.settle(limits.PROBE_IDLE)
     idle = Meter(sim.wires)

@@ -53,7 +53,7 @@ class Users:
     async def cancel(self, _):
         if accepted := [truth for truth in self._oracle.messages.values() if truth.reported and truth.sender.node]:
             truth = self._random.choice(accepted[-3:])
-            truth.cancel_asked, outbox = True, truth.sender.node.mail.outbox
+            truth.cancel_asked, outbox = True, truth.sender.node.outbox
 
             async def cancel():
                 await outbox.cancel(await outbox.get(truth.id))
@@ -65,8 +65,8 @@ class Users:
             newcomer = await self._sim.machine(f"m{len(self._sim.machines)}")
             self._history.watch(newcomer)
 
-            async def join(mesh=newcomer.node.mesh):
-                await mesh.join((await node.mesh.inviter.invite("full"))[1], newcomer.name)
+            async def join(joiner=newcomer.node.joiner):
+                await joiner.join((await node.inviter.invite("full"))[1], newcomer.name)
 
             self.begin(newcomer, f"joins through {inviter.name}", join)
 
@@ -85,7 +85,7 @@ class Users:
                     await members.commit([members.removal_of(target.key, with_invited=False)])
 
         if (node := machine.node) and target is not machine:
-            self.begin(machine, f"removes {target.name}", lambda: remove(node.mesh.members))
+            self.begin(machine, f"removes {target.name}", lambda: remove(node.members))
 
     def _call_send(self, truth, stamp, words):
         node, is_first_call = truth.sender.node, not truth.stamp

@@ -3,9 +3,9 @@
 import pytest
 import trio
 
+from meshnode.agents.sessions import Origin
 from meshnode.core import limits
-from meshnode.node.agents.session import Origin
-from meshnode.node.mesh.paths import kind_of_host
+from meshnode.mesh.routes import kind_of_host
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
@@ -164,7 +164,7 @@ async def test_an_agent_may_not_watch(sim):
     (a,) = await sim.mesh("a")
     message = await a.send("human@a")
     a.processes.live.add(1)
-    await a.node.agents.sessions.open(Origin(pid=1, client="claude", folder=b"/api"))
+    await a.node.sessions.open(Origin(pid=1, client="claude", folder=b"/api"))
     with refused("owner_only"):
         await a.call("overview")
     with refused("owner_only"):

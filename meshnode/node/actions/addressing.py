@@ -3,30 +3,30 @@
 from typing import Literal
 
 from meshnode.core.addresses import POSTMASTER, digits_in, near_matches, parse_address
-from meshnode.node.mesh.mesh import Mesh
+from meshnode.node.node import Node
 from meshnode.store import rows
 from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 
-def find_agent(mesh: Mesh, typed: str) -> tuple[bytes, str]:
+def find_agent(node: Node, typed: str) -> tuple[bytes, str]:
     """With a machine named, it is for that machine to say whether it has the agent."""
-    members = mesh.members
+    members = node.members
     members.require_membership()
     agent, machine = parse_address(typed)
     if agent == POSTMASTER:
         raise Refused("bad_address", f"{POSTMASTER} only sends notices, and reads no mail.")
     if machine:
-        return mesh.directory.find(machine), agent
-    known = [(key, each.agent) for key in mesh.directory.everyone() for each in mesh.directory.agents(key)]
+        return node.directory.find(machine), agent
+    known = [(key, each.agent) for key in node.directory.everyone() for each in node.rosters.agents(key)]
     matches = [key for key, name in known if name == agent]
     if len(matches) == 1:
         return matches[0], agent
     if matches:
-        choices = " or ".join(sorted(f"{agent}@{mesh.directory.name(key)}" for key in matches))
+        choices = " or ".join(sorted(f"{agent}@{node.directory.name(key)}" for key in matches))
         raise Refused("ambiguous_agent", f"More than one agent is named {agent}. Write {choices}.")
     near = near_matches(agent, (name for _, name in known))
-    guesses = sorted(f"{name}@{mesh.directory.name(key)}" for key, name in known if name in near)
+    guesses = sorted(f"{name}@{node.directory.name(key)}" for key, name in known if name in near)
     hint = f"Did you mean {' or '.join(guesses[:5])}?" if guesses else "Write agent@machine; `peers` lists them."
     raise Refused("no_such_mailbox", f"No agent named {agent} is known. {hint}")
 

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import anyio
 
+from meshnode.agents.sessions import Session
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, Correspondent
 from meshnode.core.envelopes import PLAIN, Labels
 from meshnode.core.identity import digest
 from meshnode.core.receipts import FINAL_STATES
 from meshnode.core.texts import one_line
+from meshnode.mail.inbox import Lease
+from meshnode.mail.outbox import Draft
 from meshnode.node.actions import reports
 from meshnode.node.actions.addressing import find_id
 from meshnode.node.actions.recipients import find_recipients, names_a_group
 from meshnode.node.actions.reports import Report
-from meshnode.node.agents.session import Session
-from meshnode.node.mail.inbox import Lease
-from meshnode.node.mail.outbox import Draft
 from meshnode.node.node import Node
 from meshnode.store import inbox
 from meshnode.store.inbox import Message
@@ -29,7 +29,7 @@ from meshnode.thin.errors import Refused
 class Caller:
     def __init__(self, node: Node, mailbox: str, session: Session | None = None) -> None:
         self.leased: list[Message] = []
-        self.mailbox = node.agents.mailboxes.current(mailbox)
+        self.mailbox = node.mailboxes.current(mailbox)
         self.node = node
         self.session = session
         self.folder = session.folder if session else None  # of the files that it may send
@@ -37,11 +37,11 @@ class Caller:
 
     @property
     def address(self) -> str:
-        return f"{self.mailbox}@{self.node.mesh.members.own_name}"
+        return f"{self.mailbox}@{self.node.members.own_name}"
 
     @property
     def can_be_woken(self) -> bool:
-        return self.node.agents.presence(self.mailbox).wakeable
+        return self.node.policy.session_presence(self.mailbox).wakeable
 
     # Sending
 
@@ -59,7 +59,7 @@ class Caller:
         self._require_attached()
         question = await self._question(reply_to) if reply_to else None
         recipients = await self._recipients(to, question)
-        await self.node.guests.as_guest.try_now({machine for machine, _ in recipients})
+        await self.node.as_guest.try_now({machine for machine, _ in recipients})
         await self.open_mailbox()
         if wait and self._is_blocked_by_a_wait:
             labels = labels.model_copy(update={"waits": math.ceil(wait)})
@@ -85,18 +85,18 @@ class Caller:
     async def _send_one(self, draft: Draft, wait: float) -> Report:
         node, deadline = self.node, anyio.current_time() + wait
         if not draft.reply_to:  # what follows a reply is a new question, unless it says otherwise
-            node.mail.office.turns.wrote(self.mailbox, draft.recipient, draft.to_agent)
-        message = await node.mail.outbox.send(draft)
+            node.turns.wrote(self.mailbox, draft.recipient, draft.to_agent)
+        message = await node.outbox.send(draft)
         lease = Lease(self.mailbox, [], more=0, held=0)
         waits = wait > 0 and (message.state == "read" or message.state not in FINAL_STATES)
         if waits:
             rest = deadline - anyio.current_time() if draft.files else wait
-            lease = await node.mail.inbox.read_reply(
+            lease = await node.inbox.read_reply(
                 self.mailbox, message.id, rest, self.may_read, yields=self._is_blocked_by_a_wait
             )
         answers = self.keep(lease)
         if waits:
-            message = await node.mail.outbox.get(message.id)
+            message = await node.outbox.get(message.id)
         return {
             **reports.of_sent(node, message, just_answered=not waits),
             # A notice that has ended the wait says no more than the state does.
@@ -151,7 +151,7 @@ class Caller:
             return 0
         hears_of_prompts = self.session and self.session.record.client != "mcp"
         since = -math.inf if hears_of_prompts else self.node.world.clock.elapsed() - limits.CHAIN_MEMORY
-        return self.node.mail.office.chains.hops_to(self.mailbox, recipient, since)
+        return self.node.chains.hops_to(self.mailbox, recipient, since)
 
     @property
     def _is_blocked_by_a_wait(self) -> bool:
@@ -163,12 +163,12 @@ class Caller:
     async def read(self, characters: int, wait: float) -> Report:
         self.require_may_read()
         await self.open_mailbox()
-        lease = await self.node.mail.inbox.read(self.mailbox, characters, wait, self.may_read, self._instruction_for)
+        lease = await self.node.inbox.read(self.mailbox, characters, wait, self.may_read, self._instruction_for)
         return {"address": self.address, "messages": self.keep(lease), "more": lease.more, "held": lease.held}
 
     def keep(self, lease: Lease) -> list[Report]:
         self.leased += lease.messages
-        chains, now = self.node.mail.office.chains, self.node.world.clock.elapsed()
+        chains, now = self.node.chains, self.node.world.clock.elapsed()
         for message in lease.messages:
             if not (message.is_notice or message.reply_to):
                 chains.read(self.mailbox, (message.sender, message.from_agent), message.labels.hops, now)
@@ -178,7 +178,7 @@ class Caller:
 
     def count_turns(self) -> None:
         """For a blocking call: an answer that it returns keeps the exchange going, just as a wake would."""
-        turns = self.node.mail.office.turns
+        turns = self.node.turns
         answers = {
             (m.sender, m.from_agent)
             for m in self.leased
@@ -189,7 +189,7 @@ class Caller:
 
     async def settle(self, *, shown: bool) -> None:
         leased, self.leased = self.leased, []
-        await (self.node.mail.inbox.consume if shown else self.node.mail.inbox.release)(leased)
+        await (self.node.inbox.consume if shown else self.node.inbox.release)(leased)
 
     def _instruction(self, message: Message) -> str | None:
         return None if message.is_notice else self._instruction_for(message.sender, message.from_agent)
@@ -197,14 +197,14 @@ class Caller:
     def _instruction_for(self, machine: bytes, agent: str) -> str | None:
         if self.mailbox == HUMAN:
             return None
-        share = self.node.mesh.contacts.share_of(machine)
+        share = self.node.contacts.share_of(machine)
         return self.node.controls.instruction(machine, agent, share.instruction if share else "")
 
     # Its mailbox, and the others
 
     async def open_mailbox(self) -> None:
         if not self._is_detached:
-            await self.node.agents.mailboxes.make(self.mailbox)
+            await self.node.mailboxes.make(self.mailbox)
 
     async def describe(self, name: str | None, about: str | None) -> None:
         about = about and one_line(about, limits.ABOUT_CHARACTERS, "That line")
@@ -233,7 +233,7 @@ class Caller:
     async def clear_to_look_back(self) -> None:
         """The history has unread mail too."""
         self.require_may_read()
-        await self.node.mail.holds.screen_now(self.mailbox)
+        await self.node.holds.screen_now(self.mailbox)
 
     def require_mesh(self) -> None:
         """For what shows the mesh."""
@@ -249,4 +249,4 @@ class Caller:
 
     @property
     def _is_detached(self) -> bool:
-        return bool(self.session and self.node.agents.sessions.attachment(self.session).reach == "off")
+        return bool(self.session and self.node.sessions.attachment(self.session).reach == "off")

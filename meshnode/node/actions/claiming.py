@@ -23,7 +23,7 @@ async def claim(
     caller: Caller, typed: str, reason: str, seconds: float | None, *, queue: bool = False, wait: float = 0
 ) -> Report:
     """With `queue` it keeps its place when it returns. A `wait` alone gives that up."""
-    node, requester = caller.node, caller.node.claims.requester
+    node, requester = caller.node, caller.node.claim_requester
     caller.require_own_mailbox()
     machine, name = await _find(node, typed)
     length = seconds or (limits.SESSION_CLAIM if caller.session else limits.CLAIM)
@@ -43,7 +43,7 @@ async def claim(
         _saying_why(node, machine, f"{name} was not granted"),
         requester.turns.watch((machine, name, caller.mailbox)) as turn,
     ):
-        if not node.mesh.routes.exists(machine):
+        if not node.routes.exists(machine):
             raise Refused("no_route")
         ruling = await requester.take(machine, claim_request, of_session=bool(caller.session))
         deadline = anyio.current_time() + wait
@@ -57,7 +57,7 @@ async def claim(
                     await requester.give_up(intent)
     if ruling.state == "too_many_claims":
         limit = f"{limits.CLAIMS} claims and places in queues, and {limits.CLAIMS_SHARE} for any one machine"
-        raise Refused(ruling.state, f"{node.mesh.members.name(machine)} is at its limit of {limit}. Release some.")
+        raise Refused(ruling.state, f"{node.members.name(machine)} is at its limit of {limit}. Release some.")
     report = _of_ruling(node, machine, name, ruling)
     return {**report, "summary": _claimed_in_words(report, caller)}
 
@@ -66,31 +66,31 @@ async def release(caller: Caller, typed: str, *, force: bool = False) -> Report:
     node = caller.node
     caller.require_own_mailbox()
     machine, name = await _find(node, typed)
-    if force and machine != node.mesh.members.me:
-        raise Refused("not_yours", f"Only the owner of {node.mesh.members.name(machine)} can do that, there.")
+    if force and machine != node.members.me:
+        raise Refused("not_yours", f"Only the owner of {node.members.name(machine)} can do that, there.")
     with _saying_why(node, machine, f"{name} was not released"):
         if force:
-            ruling: Ruling | None = await node.claims.channel.ask(machine, ClaimRequest(action="break", name=name))
+            ruling: Ruling | None = await node.claim_channel.ask(machine, ClaimRequest(action="break", name=name))
         else:
-            ruling = await node.claims.requester.release(machine, name, caller.mailbox)
+            ruling = await node.claim_requester.release(machine, name, caller.mailbox)
     report = _of_ruling(node, machine, name, ruling or Ruling(state="releasing"))
     if report["state"] == "not_held":
         whose = f"{report['holder']} holds it" if report["holder"] else "Nobody holds it"
         raise Refused("not_held", f"{report['name']} is not yours to release. {whose}.")
-    later = f"{node.mesh.members.name(machine)} can't be reached. {report['name']} is released as soon as it can be."
+    later = f"{node.members.name(machine)} can't be reached. {report['name']} is released as soon as it can be."
     return {**report, "summary": f"Released {report['name']}." if ruling else later}
 
 
 async def survey(caller: Caller) -> Report:
     caller.require_mesh()
-    node, members = caller.node, caller.node.mesh.members
+    node, members = caller.node, caller.node.members
     machines, rulings = sorted([members.me, *members.others], key=members.name), dict[bytes, Ruling]()
 
     async def ask(machine: bytes) -> None:
         with suppress(Refused):
-            rulings[machine] = await node.claims.channel.ask(machine, ClaimRequest(action="list"))
+            rulings[machine] = await node.claim_channel.ask(machine, ClaimRequest(action="list"))
 
-    await node.mesh.dialler.settled()
+    await node.dialler.settled()
     async with anyio.create_task_group() as tasks:
         for machine in machines:
             tasks.start_soon(ask, machine)
@@ -101,14 +101,14 @@ async def survey(caller: Caller) -> Report:
 
 
 async def _find(node: Node, typed: str) -> tuple[bytes, str]:
-    members = node.mesh.members
+    members = node.members
     members.require_membership()
     name, machine = parse_claim(typed)
     if not machine and members.others:
         raise Refused(
             "bad_claim", f"Say which machine decides it, such as {name}@{members.own_name}. All must name the same."
         )
-    await node.mesh.dialler.settled()
+    await node.dialler.settled()
     machine = machine and (await with_mesh_name(node, f"claim@{machine}")).partition("@")[2]
     return members.now.find(machine_name(machine)) if machine else members.me, name
 
@@ -118,7 +118,7 @@ def _saying_why(node: Node, machine: bytes, outcome: str) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        name = node.mesh.members.name(machine)
+        name = node.members.name(machine)
         if refusal.reason == "needs_upgrade":
             raise Refused(refusal.reason, f"{name} needs a newer meshnode for claims, so {outcome}.") from refusal
         if refusal.reason == "store_failed":
@@ -133,10 +133,10 @@ def _of_ruling(node: Node, machine: bytes, name: str, ruling: Ruling) -> Report:
 
 def _of_standing(node: Node, machine: bytes, standing: Standing) -> Report:
     def address(party: Party) -> str:
-        return f"{party.agent}@{node.mesh.members.name(party.machine)}"
+        return f"{party.agent}@{node.members.name(party.machine)}"
 
     return {
-        "name": f"{standing.name}@{node.mesh.members.name(machine)}",
+        "name": f"{standing.name}@{node.members.name(machine)}",
         "holder": address(standing.holder) if standing.holder else None,
         "reason": standing.reason,
         "expires_in_seconds": standing.remaining if standing.holder else None,

@@ -49,7 +49,7 @@ def _is_known_to(guest: bytes, entry: Entry | None) -> bool:
 async def search(node: Node, reader: str | None, words: str, count: int) -> Report:
     """The newest first."""
     found: dict[bytes, Report] = {}
-    async with node.mail.search_index.matches(words) as matches:
+    async with node.search_index.matches(words) as matches:
         while len(found) <= count and (ids := await matches()):
             for message_id in ids:
                 if len(found) > count:

@@ -34,7 +34,7 @@ async def find_recipients(node: Node, to: str | None, question: Message | None, 
         elif question and entry in (question.address, question.from_agent):
             found.append(_sender_of(node, question))
         else:
-            found.append(find_agent(node.mesh, await with_mesh_name(node, entry)))
+            found.append(find_agent(node, await with_mesh_name(node, entry)))
     _check_count(len(set(found)))
     return list(dict.fromkeys(found))
 
@@ -50,26 +50,25 @@ def _check_count(count: int) -> None:
 
 def _sender_of(node: Node, question: Message) -> Correspondent:
     """By key, so a reply needs neither a roster nor a name that is unique."""
-    node.mesh.members.require_membership()
+    node.members.require_membership()
     if question.sender == oneoffs.READER:
         why = "It came through a one-off link from outside the mesh, and its writer has no mailbox."
         raise Refused("link_ended", f"{why} `meshnode link` makes another.")
-    if question.principal == "guest" and not node.mesh.directory.is_outsider(question.sender):
+    if question.principal == "guest" and not node.directory.is_outsider(question.sender):
         raise Refused("link_ended", "Its sender was outside the mesh, and has no link to this machine now.")
-    if question.sender not in node.mesh.directory:
+    if question.sender not in node.directory:
         raise Refused("machine_removed", f"Its sender has left the mesh. If it is back, write to {question.address}.")
     return question.sender, question.from_agent
 
 
 async def _live_in(node: Node, project: str, sender: str) -> list[Correspondent]:
-    mesh = node.mesh
-    mesh.members.require_membership()
-    await mesh.dialler.settled()
+    node.members.require_membership()
+    await node.dialler.settled()
     live = {
         (machine, agent.agent): agent.project
-        for machine in sorted(filter(mesh.routes.exists, mesh.members.now.members), key=mesh.members.name)
-        for agent in mesh.rosters.agents(machine)
-        if agent.project and agent.client and (machine, agent.agent) != (mesh.members.me, sender)
+        for machine in sorted(filter(node.routes.exists, node.members.now.members), key=node.members.name)
+        for agent in node.rosters.agents(machine)
+        if agent.project and agent.client and (machine, agent.agent) != (node.members.me, sender)
     }
     if found := [recipient for recipient, its_project in live.items() if its_project == project]:
         return found

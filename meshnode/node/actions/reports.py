@@ -5,8 +5,8 @@ from typing import Any
 
 from meshnode.core.envelopes import Labels
 from meshnode.core.rosters import Profile
-from meshnode.node.mail.outbox import Draft
-from meshnode.node.mail.summaries import presence_at, standing_in_words, warn
+from meshnode.mail.outbox import Draft
+from meshnode.mail.transit import warn
 from meshnode.node.node import Node
 from meshnode.store.history import Entry
 from meshnode.store.inbox import Message
@@ -20,26 +20,25 @@ _LEAST_FAR_FIRST = ("refused", "expired", "cancelled", "queued", "relayed", "hel
 
 def of_sent(node: Node, message: Sent, *, just_answered: bool = False) -> Report:
     """A receipt that has only just come knows better than the roster who is there."""
-    mesh, office = node.mesh, node.mail.office
-    online = office.is_online(message.recipient)
+    online = node.transit.is_online(message.recipient)
     presence = message.verdict.presence if just_answered and message.verdict else None
-    presence = presence or presence_at(office, message)
+    presence = presence or node.transit.presence_at(message)
     return {
         "id": message.id.hex(),
-        "from": f"{message.from_agent}@{mesh.members.own_name}",
+        "from": f"{message.from_agent}@{node.members.own_name}",
         "to": message.address,
         "state": message.state,
         "reason": message.reason,
         "near": [f"{agent}@{message.to_machine}" for agent in message.near],
-        "relays": sorted(map(mesh.members.name, message.relays)),
+        "relays": sorted(map(node.members.name, message.relays)),
         "cancelling": message.cancelling,
         "sent_at": round(message.sent_at),
         "online": online,
-        "to_host": mesh.directory.is_outsider(message.recipient) and message.recipient in mesh.contacts.hosts,
+        "to_host": node.directory.is_outsider(message.recipient) and message.recipient in node.contacts.hosts,
         "recipient_state": presence.state if presence else "closed" if online else "offline",
         "wakeable": bool(presence and presence.wakeable),
-        "summary": standing_in_words(office, message, presence),
-        "warning": warn(message, [each.agent for each in mesh.directory.agents(message.recipient)]),
+        "summary": node.transit.describe(message, presence),
+        "warning": warn(message, [each.agent for each in node.rosters.agents(message.recipient)]),
         **_of_labels(message.labels),
     }
 
@@ -55,7 +54,7 @@ def of_group(node: Node, outcomes: Sequence[tuple[Draft, Report | Refused]]) -> 
 
 
 def _of_unsent(node: Node, draft: Draft, refusal: Refused) -> Report:
-    address = f"{draft.to_agent}@{node.mesh.directory.name(draft.recipient)}"
+    address = f"{draft.to_agent}@{node.directory.name(draft.recipient)}"
     no_news = dict.fromkeys(("id", "warning", "reply", "waiting_for_you")) | {"reply_held": False}
     return {**no_news, "to": address, "state": "refused", "reason": refusal.reason, "summary": str(refusal)}
 
@@ -67,7 +66,7 @@ def of_message(node: Node, message: Message) -> Report:
     return {
         "id": message.id.hex(),
         "from": message.address,
-        "to": f"{message.mailbox}@{node.mesh.members.own_name}",
+        "to": f"{message.mailbox}@{node.members.own_name}",
         "reply_to": message.reply_to.hex() if message.reply_to else None,
         "age_seconds": _age(node, message.born_at),
         "notice": message.is_notice,
@@ -86,7 +85,7 @@ def of_entry(node: Node, entry: Entry) -> Report:
         return {**of_message(node, entry), "state": entry.state, "outgoing": False}
     return {
         "id": entry.id.hex(),
-        "from": f"{entry.from_agent}@{node.mesh.members.own_name}",
+        "from": f"{entry.from_agent}@{node.members.own_name}",
         "to": entry.address,
         "reply_to": entry.reply_to.hex() if entry.reply_to else None,
         "age_seconds": _age(node, entry.sent_at),
@@ -113,12 +112,12 @@ def _of_labels(labels: Labels) -> Report:
 
 
 def of_peers(node: Node) -> Report:
-    mesh, members = node.mesh, node.mesh.members
-    peer_uptimes = mesh.peer_uptimes.current()
+    members = node.members
+    peer_uptimes = node.peer_uptimes.current()
     machines, agents = [], []
     for key in [members.me, *sorted(members.others, key=members.name)]:
-        name, online = members.name(key), key == members.me or mesh.routes.exists(key)
-        bridges = [] if key == members.me or mesh.links.to(key) else mesh.routes.bridges(key)
+        name, online = members.name(key), key == members.me or node.routes.exists(key)
+        bridges = [] if key == members.me or node.links.to(key) else node.routes.bridges(key)
         seen = 0 if online else _age(node, peer_uptimes[key].seen_at) if key in peer_uptimes else None
         machines.append(
             {
@@ -130,27 +129,27 @@ def of_peers(node: Node) -> Report:
                 "last_seen_seconds": seen,
             }
         )
-        profiles = sorted(mesh.rosters.agents(key), key=lambda profile: profile.agent)
+        profiles = sorted(node.rosters.agents(key), key=lambda profile: profile.agent)
         agents += [_of_agent(node, profile, machines[-1]) for profile in profiles]
     for key in sorted(
-        {*mesh.contacts.hosts, *filter(mesh.contacts.share_of, mesh.contacts.guests)}, key=mesh.directory.name
+        {*node.contacts.hosts, *filter(node.contacts.share_of, node.contacts.guests)}, key=node.directory.name
     ):
         machines.append(_of_outsider(node, key))
-        agents += [_of_agent(node, profile, machines[-1]) for profile in mesh.directory.agents(key)]
+        agents += [_of_agent(node, profile, machines[-1]) for profile in node.rosters.agents(key)]
     return {"machines": machines, "agents": agents}
 
 
 def _of_outsider(node: Node, key: bytes) -> Report:
-    mesh, host = node.mesh, node.mesh.contacts.hosts.get(key)
-    online = mesh.routes.exists(key)
+    host = node.contacts.hosts.get(key)
+    online = node.routes.exists(key)
     return {
-        "name": mesh.directory.name(key),
+        "name": node.directory.name(key),
         "online": online,
         "self": False,
         "role": "host" if host else "guest",
         "via": [],
         "last_seen_seconds": 0 if online else None,
-        "status": mesh.directory.status(key),
+        "status": node.directory.status(key),
         "description": host.description if host else None,
     }
 

@@ -20,11 +20,11 @@ class RunCaller(Caller):
 
     @classmethod
     async def open(cls, node: Node, request_id: str | None) -> "RunCaller":
-        run = next((run for run in node.hosting.going.values() if run.id.hex() == request_id), None)
+        run = next((run for run in node.grants.going.values() if run.id.hex() == request_id), None)
         request = await node.world.database.run(inbox.get, run.id) if run else None
-        if not (run and request and run.granted in node.hosting.grants):
+        if not (run and request and run.granted in node.grants.by_mailbox):
             raise Refused("session_ended", "This run has ended.")
-        return cls(node, request, node.hosting.grants[run.granted].folder)
+        return cls(node, request, node.grants.by_mailbox[run.granted].folder)
 
     @property
     def can_be_woken(self) -> bool:

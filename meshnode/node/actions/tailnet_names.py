@@ -8,14 +8,14 @@ from meshnode.thin.errors import Refused
 
 async def with_mesh_name(node: Node, address: str) -> str:
     """Our own Tailscale says which device is meant. A name in the mesh goes before a short one on the tailnet."""
-    members, tailnet = node.mesh.members, node.world.network.tailnet
+    members, tailnet = node.members, node.world.network.tailnet
     agent, _, typed = tidy(address).partition("@")
     if not typed or not tailnet or not tailnet.status.running or members.now.has_name(typed):
         return address
     device = (await tailnet.look(peers=True)).named(typed)
     if not device:
         return address
-    places = {members.name(machine): node.mesh.hints.endpoints(machine) for machine in members.others}
+    places = {members.name(machine): node.hints.endpoints(machine) for machine in members.others}
     places[members.own_name] = node.world.network.endpoints()
     there = sorted(name for name, each in places.items() if not set(device.addresses).isdisjoint(map(host_of, each)))
     short = typed.partition(".")[0]

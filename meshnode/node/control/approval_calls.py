@@ -30,8 +30,8 @@ class _Waiting:
     async def at(cls, node: Node) -> "_Waiting":
         return cls(
             {message.id.hex(): message for message in await node.world.database.run(inbox.held)},
-            {each.approval.hex(): message for each, message in await node.mail.approvals.listed()},
-            {digest("pairing", guest.key, ID_BYTES).hex(): guest for guest in node.guests.shares.pending()},
+            {each.approval.hex(): message for each, message in await node.approvals.listed()},
+            {digest("pairing", guest.key, ID_BYTES).hex(): guest for guest in node.shares.pending()},
         )
 
     def only(self, typed_ids: list[str] | None) -> "_Waiting":
@@ -84,9 +84,9 @@ class Approve(CallAs):
         self.require_owner(context, _OWNERS)
         node = context.node
         chosen = (await _Waiting.at(node)).only(self.ids)
-        await node.guests.shares.confirm(list(chosen.pairings.values()), accepted=True)
-        await node.mail.holds.release(list(chosen.messages.values()), approved=True)
-        await node.mail.approvals.settle(list(chosen.replies.values()), "queued")
+        await node.shares.confirm(list(chosen.pairings.values()), accepted=True)
+        await node.holds.release(list(chosen.messages.values()), approved=True)
+        await node.approvals.settle(list(chosen.replies.values()), "queued")
         return chosen.report(node)
 
 
@@ -98,9 +98,9 @@ class Deny(CallAs):
         self.require_owner(context, _OWNERS)
         node = context.node
         chosen = (await _Waiting.at(node)).only(self.ids)
-        await node.guests.shares.confirm(list(chosen.pairings.values()), accepted=False)
-        await node.mail.holds.deny(list(chosen.messages.values()))
-        await node.mail.approvals.settle(list(chosen.replies.values()), "refused", "not_approved")
+        await node.shares.confirm(list(chosen.pairings.values()), accepted=False)
+        await node.holds.deny(list(chosen.messages.values()))
+        await node.approvals.settle(list(chosen.replies.values()), "refused", "not_approved")
         return chosen.report(node)
 
 

@@ -6,14 +6,13 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from meshnode.agents.sessions import Origin, Session
 from meshnode.core.addresses import HUMAN, agent_name
 from meshnode.core.controls import parse_attach_mode
 from meshnode.core.wire import Word
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report
-from meshnode.node.agents.session import Origin, Session
 from meshnode.node.node import Node
-from meshnode.node.oneoff.links import OneOffLinks
 from meshnode.node.settings import Settings
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
@@ -29,7 +28,6 @@ class Context:
     node: Node
     home: Home
     settings: Settings
-    one_offs: OneOffLinks
     caller: Caller | None = None  # if the call has opened one, the server settles what it holds
 
 
@@ -52,7 +50,7 @@ class CallAs(Call):
 
     def session(self, context: Context) -> Session | None:
         """The one in whose shell this runs."""
-        return context.node.agents.sessions.around(self.pid, self.shell_of)
+        return context.node.sessions.around(self.pid, self.shell_of)
 
     def require_owner(self, context: Context, why: str) -> None:
         if self.session(context):
@@ -65,7 +63,7 @@ class CallAs(Call):
     def caller(self, context: Context) -> Caller:
         named = agent_name(self.agent) if self.agent else None
         session = self.session(context)
-        named = named and context.node.agents.mailboxes.current(named)
+        named = named and context.node.mailboxes.current(named)
         if session and named in (None, session.mailbox, session.record.asked_for, session.inherited_name):
             if session.record.shared and session.record.conversation != self.shell_of:
                 raise Refused(

@@ -53,7 +53,7 @@ class MakeShare(CallAs):
         self.require_owner(context, _OWNERS)
         node, terms = context.node, self.terms.tidied(context.node)
         terms.setdefault("name", name_for_host(next(iter(terms.get("agents", ())), "")))
-        share, code = await node.guests.shares.make(**terms)
+        share, code = await node.shares.make(**terms)
         return {**_of_share(node, share), "link": link_of(code)}
 
 
@@ -63,7 +63,7 @@ class Rotate(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        shares = context.node.guests.shares
+        shares = context.node.shares
         context.node.controls.require_unpaused()
         share, code = await shares.rotate(shares.find(self.id))
         return {**_of_share(context.node, share), "link": link_of(code)}
@@ -75,9 +75,9 @@ class Revoke(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        shares = context.node.guests.shares
+        shares = context.node.shares
         report = _of_share(context.node, share := shares.find(self.id))
-        hosts = context.node.mesh.contacts.hosts
+        hosts = context.node.contacts.hosts
         still_hosts = [hosts[guest.key].name for guest in await shares.revoke(share) if guest.key in hosts]
         return {**report, "still_hosts": still_hosts}
 
@@ -89,8 +89,8 @@ class Shares(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        node, shares = context.node, context.node.guests.shares
-        listed = [shares.find(self.id)] if self.id else list(node.mesh.contacts.shares.values())
+        node, shares = context.node, context.node.shares
+        listed = [shares.find(self.id)] if self.id else list(node.contacts.shares.values())
         if self.id and self.terms.model_fields_set:
             listed = [await shares.edit(listed[0], **self.terms.tidied(node))]
         return {"shares": [_of_share(node, share) for share in listed], "guests_off": node.controls.guests_off}
@@ -102,7 +102,7 @@ class Look(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        offer = await context.node.guests.as_guest.look(parse_link(self.link))
+        offer = await context.node.as_guest.look(parse_link(self.link))
         return {
             "name": decode(Card, offer.card.body).name,
             "description": offer.description,
@@ -117,7 +117,7 @@ class Add(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        host = await context.node.guests.as_guest.add(parse_link(self.link), _hyphenated(self.known_as))
+        host = await context.node.as_guest.add(parse_link(self.link), _hyphenated(self.known_as))
         return _of_host(context.node, host.key)
 
 
@@ -128,9 +128,9 @@ class AwaitConfirmation(CallAs):
 
     async def run(self, context: Context) -> Report:
         node = context.node
-        key = node.guests.as_guest.named(_hyphenated(self.known_as)).key
-        with node.guests.as_guest.news.watch(key) as news, anyio.move_on_after(self.wait):
-            while (host := node.mesh.contacts.hosts.get(key)) and host.state == "pending":
+        key = node.as_guest.named(_hyphenated(self.known_as)).key
+        with node.as_guest.news.watch(key) as news, anyio.move_on_after(self.wait):
+            while (host := node.contacts.hosts.get(key)) and host.state == "pending":
                 await news.wait()
         return _of_host(node, key)
 
@@ -141,7 +141,7 @@ class Forget(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        return {"name": (await context.node.guests.as_guest.forget(_hyphenated(self.known_as))).name}
+        return {"name": (await context.node.as_guest.forget(_hyphenated(self.known_as))).name}
 
 
 def _hyphenated(typed: str) -> str:
@@ -149,25 +149,25 @@ def _hyphenated(typed: str) -> str:
 
 
 def _own_agent(node: Node, typed: str) -> str:
-    sessions, (agent, machine) = node.agents.sessions, parse_address(typed)
-    if machine not in (None, node.mesh.members.own_name):
+    agent, machine = parse_address(typed)
+    if machine not in (None, node.members.own_name):
         raise Refused("bad_share", f"Only this machine's agents can be shared. Run `meshnode share` on {machine}.")
-    if agent == POSTMASTER or sessions.mailboxes.current(agent) not in sessions.mailboxes.folders:
-        near = "".join(f" Did you mean {each}?" for each in near_matches(agent, sessions.mailboxes.folders)[:1])
+    if agent == POSTMASTER or node.mailboxes.current(agent) not in node.mailboxes.folders:
+        near = "".join(f" Did you mean {each}?" for each in near_matches(agent, node.mailboxes.folders)[:1])
         raise Refused("no_such_mailbox", f"There is no agent named {agent} here. Open or host it first.{near}")
     return agent
 
 
 def _of_share(node: Node, share: Share) -> Report:
-    now, endpoints = node.world.clock.wall(), node.guests.shares.endpoints(share)
+    now, endpoints = node.world.clock.wall(), node.shares.endpoints(share)
     guests = [
         {
             "name": guest.name,
             "state": guest.state,
-            "online": bool(node.guests.links.to(guest.key, "guest")),
+            "online": bool(node.outside_links.to(guest.key, "guest")),
             "last_seen_seconds": max(0, round(now - guest.seen_at)),
         }
-        for guest in node.mesh.contacts.guests_of(share)
+        for guest in node.contacts.guests_of(share)
     ]
     return {
         "id": share.id.hex(),
@@ -190,7 +190,7 @@ def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
     if node.controls.guests_off:
         warnings.append("Guests are turned off. `meshnode resume --guests` turns them on.")
     for agent in share.agents:
-        if agent != HUMAN and (grant := node.hosting.grants.get(node.agents.mailboxes.current(agent))):
+        if agent != HUMAN and (grant := node.grants.by_mailbox.get(node.mailboxes.current(agent))):
             why = runner(grant.client).unconfined(grant.access if share.same_access else "read")
             if why and not grant.trusts_limited:
                 warnings.append(
@@ -203,12 +203,12 @@ def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
 
 
 def _of_host(node: Node, key: bytes) -> Report:
-    if not (host := node.mesh.contacts.hosts.get(key)):
+    if not (host := node.contacts.hosts.get(key)):
         raise Refused("no_such_host", "It has just been forgotten.")
     return {
         "name": host.name,
         "description": host.description,
         "agents": [f"{agent}@{host.name}" for agent in host.agents],
         "code": host.code,
-        "status": node.mesh.directory.status(key),
+        "status": node.directory.status(key),
     }

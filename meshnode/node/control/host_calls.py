@@ -11,10 +11,10 @@ from meshnode.clients.runs import runner
 from meshnode.core.addresses import HUMAN, POSTMASTER, agent_name, machine_name, parse_address
 from meshnode.core.grants import Grant, Sender
 from meshnode.core.wire import check_own
+from meshnode.hosting.process import attach_command
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import CallAs, Context, HexPath
 from meshnode.node.node import Node
-from meshnode.node.runs.run_process import attach_command
 from meshnode.store import runs, totals
 from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
@@ -46,11 +46,11 @@ class Host(CallAs):
         _check_client(grant)
         _check_folder(grant, context.home)
         _check_limited(node, grant)
-        if grant.fork and not await node.hosting.conversation_to_fork(grant):
+        if grant.fork and not await node.grants.conversation_to_fork(grant):
             raise Refused("no_session", f"{grant.fork} has had no {grant.client} session here. Open one first.")
-        earlier = node.hosting.grants.get(mailbox)
+        earlier = node.grants.by_mailbox.get(mailbox)
         if not self.preview:
-            await node.hosting.grant(mailbox, grant)
+            await node.grants.grant(mailbox, grant)
         unread = await node.world.database.run(totals.of, "readable", mailbox)
         return {
             **_of_grant(node, mailbox, grant),
@@ -73,11 +73,11 @@ class Unhost(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        hosting, mailbox = context.node.hosting, _own_agent(context.node, self.mailbox)
-        if mailbox not in hosting.grants:
+        grants, mailbox = context.node.grants, _own_agent(context.node, self.mailbox)
+        if mailbox not in grants.by_mailbox:
             raise Refused("not_hosted", f"{mailbox} is not hosted. `meshnode host` lists what is.")
-        stopped = sum(run.granted == mailbox for run in hosting.going.values())
-        await hosting.revoke(mailbox)
+        stopped = sum(run.granted == mailbox for run in grants.going.values())
+        await grants.revoke(mailbox)
         return {"agent": mailbox, "stopped": stopped}
 
 
@@ -85,10 +85,10 @@ class Hosted(CallAs):
     call = "hosted"
 
     async def run(self, context: Context) -> Report:
-        node, hosting = context.node, context.node.hosting
-        latest = await node.world.database.run(runs.latest, max(_LATEST_RUNS, len(hosting.going)))
+        node, grants = context.node, context.node.grants
+        latest = await node.world.database.run(runs.latest, max(_LATEST_RUNS, len(grants.going)))
         return {
-            "hosted": [_of_grant(node, mailbox, grant) for mailbox, grant in sorted(hosting.grants.items())],
+            "hosted": [_of_grant(node, mailbox, grant) for mailbox, grant in sorted(grants.by_mailbox.items())],
             "runs": [
                 {
                     "id": run.id.hex(),
@@ -97,7 +97,7 @@ class Hosted(CallAs):
                     "started_at": round(run.started_at),
                     "outcome": run.outcome or "running",
                     "attach": attach_command(run.mailbox)
-                    if run.outcome == "interactive" and node.agents.sessions.at(run.mailbox)
+                    if run.outcome == "interactive" and node.sessions.at(run.mailbox)
                     else None,
                 }
                 for run in latest
@@ -107,14 +107,14 @@ class Hosted(CallAs):
 
 def _own_agent(node: Node, typed: str) -> str:
     agent, machine = parse_address(typed)
-    if machine not in (None, node.mesh.members.own_name):
+    if machine not in (None, node.members.own_name):
         raise Refused("bad_grant", f"Only the owner of {machine} can host an agent there.")
-    return node.agents.mailboxes.current(agent)
+    return node.mailboxes.current(agent)
 
 
 def _sender(node: Node, typed: str) -> Sender:
     agent, machine = parse_address(typed) if "@" in typed else (None, machine_name(typed))
-    return Sender(machine=node.mesh.members.now.find(machine or ""), agent=agent)
+    return Sender(machine=node.members.now.find(machine or ""), agent=agent)
 
 
 def _check_client(grant: Grant) -> None:
@@ -133,7 +133,7 @@ def _check_folder(grant: Grant, home: Home) -> None:
 
 
 def _check_limited(node: Node, grant: Grant) -> None:
-    members = node.mesh.members
+    members = node.members
     others = {sender.machine for sender in grant.senders} - {members.me}
     limited = sorted(members.name(key) for key in others if members.now.members[key].role != "full")
     if limited and not grant.trusts_limited and (why := runner(grant.client).unconfined(grant.access)):
@@ -141,7 +141,7 @@ def _check_limited(node: Node, grant: Grant) -> None:
 
 
 def _of_grant(node: Node, mailbox: str, grant: Grant) -> Report:
-    members = node.mesh.members
+    members = node.members
     senders = [f"{each.agent}@" * bool(each.agent) + members.name(each.machine) for each in grant.senders]
     return {
         "address": f"{mailbox}@{members.own_name}",

@@ -11,7 +11,7 @@ class Invite(Call):
     limited: bool = False
 
     async def run(self, context: Context) -> Report:
-        invite, code = await context.node.mesh.inviter.invite("limited" if self.limited else "full")
+        invite, code = await context.node.inviter.invite("limited" if self.limited else "full")
         return {**_report(context, invite), "code": str(code), "line": line.line(code), "prompt": line.prompt(code)}
 
 
@@ -29,7 +29,7 @@ class RevokeInvite(Call):
     id: str
 
     async def run(self, context: Context) -> Report:
-        return _report(context, await context.node.mesh.inviter.revoke(self.id))
+        return _report(context, await context.node.inviter.revoke(self.id))
 
 
 def _report(context: Context, invite: machines.Invite) -> Report:
@@ -38,5 +38,5 @@ def _report(context: Context, invite: machines.Invite) -> Report:
         "role": invite.role,
         "state": invite.state(context.node.world.clock.wall()),
         "expires_at": round(invite.expires_at),
-        "used_by": context.node.mesh.members.name(invite.redeemed_by) if invite.redeemed_by else None,
+        "used_by": context.node.members.name(invite.redeemed_by) if invite.redeemed_by else None,
     }

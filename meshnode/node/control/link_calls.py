@@ -17,7 +17,6 @@ from meshnode.core.wording import size_in_words
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import CallAs, Context, HexPath, Seconds
-from meshnode.node.oneoff.answers import await_answer
 from meshnode.store import oneoffs
 from meshnode.store.oneoffs import OneOff
 from meshnode.thin.errors import Refused
@@ -48,8 +47,8 @@ class MakeLink(CallAs):
         endpoints = await self._endpoints(context)
         await caller.open_mailbox()
         content = Path(os.fsdecode(bytes.fromhex(self.file))) if self.file else self.note
-        snapshot, made = await context.one_offs.make(caller.mailbox, content, self.readers)
-        pin, places = pin_of(context.node.mesh.members.identity.tls_key), tuple(map(split_endpoint, endpoints))
+        snapshot, made = await context.node.one_offs.make(caller.mailbox, content, self.readers)
+        pin, places = pin_of(context.node.members.identity.tls_key), tuple(map(split_endpoint, endpoints))
         links = [
             {**_report(caller, link), **_to_paste(link, Code(pin, secret, places), snapshot.is_text)}
             for secret, link in made.items()
@@ -80,7 +79,7 @@ class RevokeLink(CallAs):
 
     async def run(self, context: Context) -> Report:
         caller = self.caller(context)
-        return _report(caller, await context.one_offs.revoke(_find(await _seen_by(caller), self.id)))
+        return _report(caller, await context.node.one_offs.revoke(_find(await _seen_by(caller), self.id)))
 
 
 class AwaitLinkAnswers(CallAs):
@@ -89,7 +88,7 @@ class AwaitLinkAnswers(CallAs):
     wait: Seconds = 0
 
     async def run(self, context: Context) -> Report:
-        caller, one_offs = self.caller(context), context.one_offs
+        caller, one_offs = self.caller(context), context.node.one_offs
         caller.require_may_read()
         known = await _seen_by(caller)
         outcomes: dict[OneOff, Report] = {_find(known, typed): {} for typed in self.ids}
@@ -97,7 +96,7 @@ class AwaitLinkAnswers(CallAs):
             raise Refused("not_yours", f"The answer goes to {min(others)}, who made the link. Add --as {min(others)}.")
 
         async def wait_for(link: OneOff) -> None:
-            lease = await await_answer(one_offs, link, caller.mailbox, self.wait, caller.may_read)
+            lease = await one_offs.await_answer(link, caller.mailbox, self.wait, caller.may_read)
             reply = next(iter(caller.keep(lease)), None)
             outcomes[link] = {
                 **_report(caller, await one_offs.current(link)),
@@ -112,7 +111,7 @@ class AwaitLinkAnswers(CallAs):
 
 
 def _maker(caller: Caller, link: OneOff) -> str:
-    return caller.node.agents.mailboxes.current(link.mailbox)
+    return caller.node.mailboxes.current(link.mailbox)
 
 
 async def _seen_by(caller: Caller) -> list[OneOff]:
@@ -131,7 +130,7 @@ def _find(links: list[OneOff], typed_id: str) -> OneOff:
 def _report(caller: Caller, link: OneOff) -> Report:
     return {
         "id": link.id.hex(),
-        "from": f"{_maker(caller, link)}@{caller.node.mesh.members.own_name}",
+        "from": f"{_maker(caller, link)}@{caller.node.members.own_name}",
         "name": link.name,
         "size": link.size,
         "state": link.standing(caller.node.world.clock.wall()),

@@ -16,7 +16,6 @@ from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.recipients import names_a_group
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import Call, CallAs, Context, HexPath, Seconds, StatedOrigin
-from meshnode.node.mail.summaries import standing_in_words
 from meshnode.store import sent
 from meshnode.thin.errors import Refused
 
@@ -51,7 +50,7 @@ class Send(CallAs):
         )
         if self.spawns:
             agent, _, machine = report["to"].partition("@")
-            message = await context.node.mail.outbox.get(bytes.fromhex(report["id"]))
+            message = await context.node.outbox.get(bytes.fromhex(report["id"]))
             presence = message.verdict and message.verdict.presence  # the agent may have been renamed
             report["address"] = f"{presence.agent if presence else child_name(agent, message.id)}@{machine}"
             report["address"] = report["reply"]["from"] if report["reply"] else report["address"]
@@ -74,8 +73,8 @@ class SendTyped(Call):
     text: str
 
     async def run(self, context: Context) -> Report:
-        session = await context.node.agents.open(self.origin.checked())
-        await context.node.agents.human_prompted(session)
+        session = await context.node.sessions.open(self.origin.checked())
+        await context.node.dispatcher.person_prompted(session)
         caller, labels = Caller(context.node, session.mailbox, session), Labels(by_person=True)
         return await caller.send(
             to=self.to, text=self.text, reply_to=None, stamp=bytes.fromhex(self.stamp), wait=0, labels=labels
@@ -88,12 +87,12 @@ class Progress(Call):
 
     async def run(self, context: Context) -> Report:
         """Of the files that are leaving this machine, and of that message, once it is stored."""
-        office = context.node.mail.office
-        its_id = message_id(office.members.me, bytes.fromhex(self.stamp or ""))
-        message = await office.database.read_only(sent.get, its_id)
+        node = context.node
+        its_id = message_id(node.members.me, bytes.fromhex(self.stamp or ""))
+        message = await node.world.database.read_only(sent.get, its_id)
         return {
-            "share": min(office.progress.values(), default=None),
-            "summary": standing_in_words(office, message) if message else None,
+            "share": min(node.transit.progress.values(), default=None),
+            "summary": node.transit.describe(message) if message else None,
         }
 
 
@@ -106,7 +105,7 @@ class AwaitMail(CallAs):
         await caller.open_mailbox()
         return {
             "address": caller.address,
-            "unread": await context.node.mail.inbox.count(caller.mailbox, self.wait, caller.may_read),
+            "unread": await context.node.inbox.count(caller.mailbox, self.wait, caller.may_read),
         }
 
 
@@ -129,19 +128,19 @@ class Retire(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, "Which agents there are is for this machine's owner to decide.")
-        node, own_name = context.node, context.node.mesh.members.own_name
+        node, own_name = context.node, context.node.members.own_name
         agent, machine = parse_address(self.mailbox)
-        name = node.agents.mailboxes.current(agent)
-        await node.agents.sessions.sweep()
+        name = node.mailboxes.current(agent)
+        await node.sessions.sweep()
         if machine not in (None, own_name):
             raise Refused("bad_address", f"Run this on {machine}, where that mailbox is.")
-        if name == HUMAN or name not in node.agents.mailboxes.folders:
+        if name == HUMAN or name not in node.mailboxes.folders:
             raise Refused("no_such_mailbox", f"There is no agent named {name} here. `meshnode peers` lists them.")
-        if node.hosting.granted(name):
+        if node.grants.granted(name):
             raise Refused("name_in_use", f"{name} is hosted. `meshnode host` lists the grants, and --off ends one.")
-        if node.agents.sessions.at(name) or node.mail.inbox.has_listener(name) or node.mail.inbox.is_watched(name):
+        if node.sessions.at(name) or node.readers.has_listener(name) or node.readers.is_watched(name):
             raise Refused("name_in_use", f"{name} has a session, or a reader that waits for mail. End that first.")
-        await node.agents.mailboxes.retire(name)
+        await node.mailboxes.retire(name)
         return {"address": f"{name}@{own_name}"}
 
 
@@ -161,7 +160,7 @@ class Sent(CallAs):
     async def run(self, context: Context) -> Report:
         node, database = context.node, context.node.world.database
         if self.id is not None:
-            message = await node.mail.outbox.get(await find_id(database, self.id, "sent"))
+            message = await node.outbox.get(await find_id(database, self.id, "sent"))
             return {**reports.of_sent(node, message), "text": message.text}
         mailbox = self.caller(context).mailbox
         messages = await database.run(sent.latest, None if mailbox == HUMAN else mailbox, self.count)
@@ -173,7 +172,7 @@ class Cancel(CallAs):
     id: str
 
     async def run(self, context: Context) -> Report:
-        node, outbox = context.node, context.node.mail.outbox
+        node, outbox = context.node, context.node.outbox
         message = await outbox.get(await find_id(node.world.database, self.id, "sent"))
         if self.caller(context).mailbox not in (HUMAN, message.from_agent):
             raise Refused("not_yours", f"{message.from_agent} sent that. Only it or the owner can cancel it.")

@@ -9,7 +9,7 @@ from meshnode.core.addresses import machine_name
 from meshnode.node.actions.reports import Report
 from meshnode.node.control.call import Call, CallAs, Context
 from meshnode.node.doctor.rounds import examine
-from meshnode.node.mesh.mesh import Mesh
+from meshnode.node.node import Node
 from meshnode.store import outbound, totals
 from meshnode.thin.errors import Refused
 
@@ -18,7 +18,7 @@ class Status(Call):
     call = "status"
 
     async def run(self, context: Context) -> Report:
-        node, members = context.node, context.node.mesh.members
+        node, members = context.node, context.node.members
         (outgoing, carried), unread, held = await node.world.database.run(
             lambda db: (outbound.counts(db, members.me), totals.overall(db, "unread"), totals.overall(db, "held"))
         )
@@ -35,15 +35,15 @@ class Status(Call):
             "endpoints": node.world.network.endpoints(),
             "discovery": node.world.finder is not None,
             "others": len(members.others),
-            "others_online": sum(map(node.mesh.routes.exists, members.others)),
+            "others_online": sum(map(node.routes.exists, members.others)),
             "outgoing": outgoing,
             "carried": carried,
             "unread": unread,
             "held": held,
-            "unapproved": len(await node.mail.approvals.listed()),
+            "unapproved": len(await node.approvals.listed()),
             "paused": node.controls.paused,
             "guests_off": node.controls.guests_off,
-            "alarms": [asdict(alarm) for alarm in node.mesh.alarms.current()],
+            "alarms": [asdict(alarm) for alarm in node.alarms.current()],
         }
 
 
@@ -59,9 +59,9 @@ class Peers(CallAs):
     call = "peers"
 
     async def run(self, context: Context) -> Report:
-        await context.node.agents.sessions.sweep()
-        await context.node.mesh.dialler.settled()
-        await context.node.guests.as_guest.try_now(context.node.mesh.contacts.hosts)
+        await context.node.sessions.sweep()
+        await context.node.dialler.settled()
+        await context.node.as_guest.try_now(context.node.contacts.hosts)
         return self.caller(context).peers()
 
 
@@ -70,14 +70,14 @@ class Join(Call):
     code: str
 
     async def run(self, context: Context) -> Report:
-        mesh = context.node.mesh
+        node = context.node
         try:
             code = codes.parse(self.code)
         except codes.BadCode as error:
             raise Refused("bad_code", str(error)) from error
-        known = mesh.members.others
-        inviter = await mesh.join(code, context.settings.name)
-        return {**await Status().run(context), "inviter": mesh.members.name(inviter), "was_member": inviter in known}
+        known = node.members.others
+        inviter = await node.joiner.join(code, context.settings.name)
+        return {**await Status().run(context), "inviter": node.members.name(inviter), "was_member": inviter in known}
 
 
 class Remove(Call):
@@ -87,10 +87,10 @@ class Remove(Call):
     preview: bool = False
 
     async def run(self, context: Context) -> Report:
-        members = context.node.mesh.members
+        members = context.node.members
         async with members.writing:
             before = members.now
-            self._refuse_outsider(context.node.mesh, machine_name(self.machine))
+            self._refuse_outsider(context.node, machine_name(self.machine))
             target = before.find(machine_name(self.machine))
             if target == members.me:
                 raise Refused("own_machine", "That is this machine. `meshnode leave` takes it out of the mesh.")
@@ -104,18 +104,18 @@ class Remove(Call):
             "machine": before.name_of(target),
             "removed": sorted(before.name_of(key) for key in before.members if key not in after.members),
             "kept": sorted(before.name_of(key) for key in admitted - {members.me} if key in after.members),
-            "away": sorted(before.name_of(key) for key in staying if not context.node.mesh.routes.exists(key)),
+            "away": sorted(before.name_of(key) for key in staying if not context.node.routes.exists(key)),
         }
 
     @staticmethod
-    def _refuse_outsider(mesh: Mesh, name: str) -> None:
-        if mesh.members.now.has_name(name):
+    def _refuse_outsider(node: Node, name: str) -> None:
+        if node.members.now.has_name(name):
             return
-        for guest in mesh.contacts.guests.values():
+        for guest in node.contacts.guests.values():
             if name == guest.name or guest.name.startswith(f"guest-{name}-"):
                 cure = f"`meshnode revoke {guest.share.hex()[:8]}` ends its share."
                 raise Refused("no_such_machine", f"{guest.name} is a guest, not a member. {cure}")
-        if any(host.name == name for host in mesh.contacts.hosts.values()):
+        if any(host.name == name for host in node.contacts.hosts.values()):
             raise Refused("no_such_machine", f"This machine is a guest of {name}. `meshnode forget {name}` ends that.")
 
 
@@ -124,7 +124,7 @@ class Leave(Call):
     tell: bool = True
 
     async def run(self, context: Context) -> Report:
-        mesh = context.node.mesh
-        former = {key: mesh.members.name(key) for key in mesh.members.others}
-        told = await mesh.leave() if self.tell else []
+        node = context.node
+        former = {key: node.members.name(key) for key in node.members.others}
+        told = await node.joiner.leave() if self.tell else []
         return {"former": sorted(former.values()), "told": sorted(former[key] for key in told if key in former)}

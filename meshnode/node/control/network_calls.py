@@ -17,15 +17,15 @@ class Addresses(Call):
     machine: str | None = None
 
     async def run(self, context: Context) -> Report:
-        mesh = context.node.mesh
-        machine = mesh.members.now.find(self.machine) if self.machine else None
-        if machine == mesh.members.me:
+        node = context.node
+        machine = node.members.now.find(self.machine) if self.machine else None
+        if machine == node.members.me:
             raise Refused("own_machine", "That is this machine. Set its address on the machines that can't find it.")
-        mesh.use_addresses(settings.load(context.home).addresses)
+        node.dialler.use_addresses(settings.load(context.home).addresses)
         if machine is None:
             return {}
         try:
-            await reach(context.node.world.network, mesh.hints.manual(machine), mesh.members.card(machine).tls_key)
+            await reach(context.node.world.network, node.hints.manual(machine), node.members.card(machine).tls_key)
         except Refused as refusal:
             return {"reached": False, "problem": str(refusal)}
         return {"reached": True}
@@ -35,4 +35,4 @@ class NetworkChecks(Call):
     call = "network_checks"
 
     async def run(self, context: Context) -> Report:
-        return {"checks": [asdict(each) for each in await network_checks(context.node.world, context.node.mesh)]}
+        return {"checks": [asdict(each) for each in await network_checks(context.node)]}

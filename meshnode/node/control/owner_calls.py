@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from meshnode.agents.sessions import Session
 from meshnode.core import limits
 from meshnode.core.addresses import agent_name, machine_name, parse_address
 from meshnode.core.controls import DEFAULT_INSTRUCTION, AttachMode, Reach
 from meshnode.core.texts import one_line
 from meshnode.core.wire import Word
 from meshnode.node.actions.reports import Report
-from meshnode.node.agents.session import Session
 from meshnode.node.control.call import Call, CallAs, Context, Conversation, HexPath, Pid, StatedOrigin
 from meshnode.node.node import Node
 from meshnode.store import owner, totals
@@ -35,7 +35,7 @@ class Choose(Call):
     strict: bool = False
 
     async def run(self, context: Context) -> Report:
-        session = await context.node.agents.open(self.origin.checked())
+        session = await context.node.sessions.open(self.origin.checked())
         return await _choose(context.node, session, AttachMode(self.attachment, self.strict))
 
 
@@ -48,10 +48,10 @@ class Attach(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        sessions = context.node.agents.sessions
+        sessions = context.node.sessions
         await sessions.sweep()
         if self.mailbox:
-            found = list(filter(None, [sessions.at(sessions.mailboxes.current(parse_address(self.mailbox).agent))]))
+            found = list(filter(None, [sessions.at(context.node.mailboxes.current(parse_address(self.mailbox).agent))]))
         else:
             found = [session for session in sessions.everyone() if session.folder == bytes.fromhex(self.folder)]
         if len(found) != 1:
@@ -66,8 +66,8 @@ class Sessions(CallAs):
     async def run(self, context: Context) -> Report:
         self.require_owner(context, "Detached sessions are for a person to see.")
         node = context.node
-        await node.agents.sessions.sweep()
-        listed = [await _of_session(node, session) for session in node.agents.sessions.everyone()]
+        await node.sessions.sweep()
+        listed = [await _of_session(node, session) for session in node.sessions.everyone()]
         return {"sessions": listed, "paused": node.controls.paused}
 
 
@@ -79,7 +79,7 @@ class Glance(Call):
     conversation: Conversation | None = None
 
     async def run(self, context: Context) -> Report:
-        node, sessions = context.node, context.node.agents.sessions
+        node, sessions = context.node, context.node.sessions
         named = (
             each for each in sessions.everyone() if self.conversation and each.record.conversation == self.conversation
         )
@@ -120,9 +120,7 @@ class Instruct(CallAs):
         if self.text is not None:
             text = one_line(self.text, limits.STANDING_CHARACTERS, "A standing instruction")
             await node.controls.instruct(self._whose(node), text)
-            node.mesh.journal.note(
-                "grant", f"the standing instruction for {_named(node, self._whose(node))} has changed"
-            )
+            node.journal.note("grant", f"the standing instruction for {_named(node, self._whose(node))} has changed")
         known = {(b"", ""): DEFAULT_INSTRUCTION} | node.controls.instructions
         return {"instructions": [{"from": _named(node, whose), "text": text} for whose, text in sorted(known.items())]}
 
@@ -130,7 +128,7 @@ class Instruct(CallAs):
         if not self.sender:
             return b"", ""
         agent, at, machine = self.sender.rpartition("@")
-        return node.mesh.directory.find(machine_name(machine)), agent_name(agent) if at else ""
+        return node.directory.find(machine_name(machine)), agent_name(agent) if at else ""
 
 
 class NotePreference(CallAs):
@@ -140,8 +138,8 @@ class NotePreference(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, _OWNERS)
-        context.node.mesh.journal.note("control", f"{self.setting} is turned {'on' if self.on else 'off'}")
-        await context.node.mesh.journal.flush()
+        context.node.journal.note("control", f"{self.setting} is turned {'on' if self.on else 'off'}")
+        await context.node.journal.flush()
         return {}
 
 
@@ -156,7 +154,7 @@ class Pause(CallAs):
             self.require_owner(context, _OWNERS)
         await node.controls.switch(off=self.off, guests_only=self.guests_only)
         if self.guests_only and not self.off:
-            await node.mail.holds.release_for("guests_off")
+            await node.holds.release_for("guests_off")
         return {"paused": node.controls.paused, "guests_off": node.controls.guests_off}
 
 
@@ -167,26 +165,26 @@ class Log(CallAs):
 
     async def run(self, context: Context) -> Report:
         self.require_owner(context, "The log is for a person to read.")
-        await context.node.mesh.journal.flush()
+        await context.node.journal.flush()
         lines = await context.node.world.database.run(owner.latest_lines, self.count, self.event)
         return {"events": [line._asdict() for line in lines]}
 
 
 async def _choose(node: Node, session: Session, attachment: AttachMode) -> Report:
-    await node.agents.sessions.choose(session, str(attachment))
-    node.mesh.journal.note("grant", f"the session of {session.mailbox} is set to {attachment}")
+    await node.sessions.choose(session, str(attachment))
+    node.journal.note("grant", f"the session of {session.mailbox} is set to {attachment}")
     report = await _of_session(node, session)
     strict = " All its mail is held until you approve it." if attachment.strict and attachment.reach != "off" else ""
     return {**report, "summary": f"{report['address']} is {_MEANINGS[attachment.reach]}.{strict}"}
 
 
 async def _of_session(node: Node, session: Session) -> Report:
-    record, attachment = session.record, node.agents.sessions.attachment(session)
+    record, attachment = session.record, node.sessions.attachment(session)
     unread, held = await node.world.database.read_only(
         lambda db: [totals.of(db, n, record.mailbox) for n in totals.SHOWN]
     )
     return {
-        "address": f"{record.mailbox}@{node.mesh.members.own_name}",
+        "address": f"{record.mailbox}@{node.members.own_name}",
         "client": record.client,
         "pid": record.pid,
         "folder": os.fsdecode(session.folder),
@@ -199,7 +197,7 @@ async def _of_session(node: Node, session: Session) -> Report:
         if node.controls.ruling_folder(record.folder)
         else "default",
         "mode": record.mode,
-        "wakeable": node.agents.presence(record.mailbox).wakeable,
+        "wakeable": node.policy.session_presence(record.mailbox).wakeable,
         "unread": unread,
         "held": held,
     }
@@ -207,4 +205,4 @@ async def _of_session(node: Node, session: Session) -> Report:
 
 def _named(node: Node, whose: Whose) -> str:
     machine, agent = whose
-    return f"{agent}@" * bool(agent) + node.mesh.directory.name(machine) if machine else "everyone"
+    return f"{agent}@" * bool(agent) + node.directory.name(machine) if machine else "everyone"

@@ -19,7 +19,6 @@ from meshnode.node.control.call import Call, Context, StatedOrigin
 from meshnode.node.lines import Lines
 from meshnode.node.mcp.connection import PipeConnection
 from meshnode.node.node import Node
-from meshnode.node.oneoff.links import OneOffLinks
 from meshnode.node.settings import Settings
 from meshnode.thin.control import FLUSHED
 from meshnode.thin.errors import Refused, first_cause
@@ -39,11 +38,10 @@ CALLS: dict[str, type[Call]] = {
 
 
 class ControlServer:
-    def __init__(self, node: Node, home: Home, settings: Settings, one_offs: OneOffLinks) -> None:
+    def __init__(self, node: Node, home: Home, settings: Settings) -> None:
         self._node = node
         self._home = home
         self._settings = settings
-        self._one_offs = one_offs
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """The working folder is the one for the socket."""
@@ -78,7 +76,7 @@ class ControlServer:
             )
 
     async def _run(self, call: Call, lines: Lines) -> None:
-        context, shown = Context(self._node, self._home, self._settings, self._one_offs), False
+        context, shown = Context(self._node, self._home, self._settings), False
 
         async def answer() -> None:
             await lines.answer(result=await call.run(context))

@@ -21,20 +21,20 @@ class SessionEvent(Call):
 
     async def run(self, context: Context) -> Report:
         node = context.node
-        session = await node.agents.report(self.origin.checked(), self.state)
-        await node.agents.sessions.set_mode(session, self.mode)
+        session = await node.sessions.report(self.origin.checked(), self.state)
+        await node.sessions.set_mode(session, self.mode)
         if self.event in ("prompted", "stopped"):
-            node.agents.turn_seen(session, ended=self.event == "stopped")
+            node.wakers.turn_seen(session, ended=self.event == "stopped")
         if self.by_human:
-            await node.agents.human_prompted(session)
-        reach = node.agents.sessions.attachment(session).reach
+            await node.dispatcher.person_prompted(session)
+        reach = node.sessions.attachment(session).reach
         unread = await node.world.database.read_only(totals.of, "readable", session.mailbox)
         return {
             "attachment": reach,
             "paused": node.controls.paused,
-            "address": f"{session.mailbox}@{node.mesh.members.own_name}",
+            "address": f"{session.mailbox}@{node.members.own_name}",
             "unread": 0 if reach == "off" or node.controls.paused else unread,
-            "wake": self.may_go_on and await node.agents.wakes_at_turn_end(session),
+            "wake": self.may_go_on and await node.wakers.wakes_at_turn_end(session),
         }
 
 
@@ -45,7 +45,7 @@ class SessionEnd(Call):
     origin: StatedOrigin
 
     async def run(self, context: Context) -> Report:
-        sessions = context.node.agents.sessions
+        sessions = context.node.sessions
         session = sessions.held_for(self.origin.pid, self.origin.conversation)
         if session and not session.tracked_by_daemon:
             await sessions.end(session)
@@ -59,4 +59,4 @@ class Wait(Call):
     stay: bool = True
 
     async def run(self, context: Context) -> Report:
-        return {"wake": await context.node.agents.wait(self.origin.checked(), self.state, stay=self.stay)}
+        return {"wake": await context.node.wakers.wait(self.origin.checked(), self.state, stay=self.stay)}

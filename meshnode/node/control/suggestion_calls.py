@@ -25,11 +25,9 @@ class Suggest(CallAs):
             case "addresses":
                 values = addresses
             case "own_agents":
-                values = {
-                    each.agent: each.state for each in context.node.mesh.rosters.own_agents() if each.agent != HUMAN
-                }
+                values = {each.agent: each.state for each in context.node.profiles.everyone() if each.agent != HUMAN}
                 if not self.session(context):  # the owner also sees those that are detached
-                    values |= {each.mailbox: each.state for each in context.node.agents.sessions.everyone()}
+                    values |= {each.mailbox: each.state for each in context.node.sessions.everyone()}
             case "machines":
                 values = {each["name"]: "" for each in others if each["role"] in ("full", "limited")}
             case "senders":
@@ -37,7 +35,7 @@ class Suggest(CallAs):
             case "hosts":
                 values = {each["name"]: "" for each in others if each["role"] == "host"}
             case "shares":
-                shares = [] if self.session(context) else context.node.mesh.contacts.shares.values()
+                shares = [] if self.session(context) else context.node.contacts.shares.values()
                 values = {share.id.hex()[:_ID_DIGITS]: share.name for share in shares}
             case _:
                 values = await self._ids(context, caller.mailbox, None if self.is_owners(context) else caller.mailbox)

@@ -12,13 +12,13 @@ class FetchCode(Call):
     machine: str
 
     async def run(self, context: Context) -> Report:
-        mesh, own = context.node.mesh, context.node.world.release
-        machine = mesh.members.now.find(machine_name(self.machine))
-        await mesh.dialler.settled()
-        code = await mesh.upgrader.fetch(machine)
+        node, own = context.node, context.node.world.release
+        machine = node.members.now.find(machine_name(self.machine))
+        await node.dialler.settled()
+        code = await node.upgrader.fetch(machine)
         return {
             **code.model_dump(),
             "wheel": base64.b64encode(code.wheel).decode(),
-            "machine": mesh.members.name(machine),
+            "machine": node.members.name(machine),
             "same": own is not None and own.id == code.id,
         }

@@ -19,7 +19,7 @@ class Overview(CallAs):
         self.require_owner(context, _OWNERS)
         node = context.node
         if self.after is None:
-            await node.mesh.dialler.settled()
+            await node.dialler.settled()
         else:
             await node.activity.wait_past(self.after)
         await node.paths.measure()

@@ -11,8 +11,7 @@ from meshnode.core.wording import Check
 from meshnode.net.network import Beacon, Finder, reach
 from meshnode.net.sweeping import probe
 from meshnode.net.tailnet import NO_DAEMON, NOT_INSTALLED, UNREADABLE, Status
-from meshnode.node.mesh.mesh import Mesh
-from meshnode.node.world import World
+from meshnode.node.node import Node
 from meshnode.thin.errors import Refused
 
 _LISTEN_EVERYWHERE = "`meshnode config --unset listen`"
@@ -26,22 +25,22 @@ _TAILSCALE_IDLE = {
 }
 
 
-async def network_checks(world: World, mesh: Mesh) -> list[Check]:
-    return [await port(world, mesh), await multicast(world, mesh), await tailscale(world, mesh)]
+async def network_checks(node: Node) -> list[Check]:
+    return [await port(node), await multicast(node), await tailscale(node)]
 
 
-async def port(world: World, mesh: Mesh) -> Check:
+async def port(node: Node) -> Check:
     """A firewall that lets this machine reach itself and stops only others can't be seen from here."""
-    endpoints = world.network.endpoints()
+    endpoints = node.world.network.endpoints()
     if not endpoints:
         return Check(
             "port", False, "This machine has no network address.", "Connect it to a network, or `tailscale up`."
         )
     try:
         await reach(
-            world.network,
+            node.world.network,
             [each for each in endpoints if not on_tailnet(each)] or endpoints,
-            mesh.members.identity.tls_key,
+            node.members.identity.tls_key,
         )
     except Refused as refusal:
         number = split_endpoint(endpoints[0])[1]
@@ -54,15 +53,15 @@ async def port(world: World, mesh: Mesh) -> Check:
     return Check("port", True, f"The node listens on {', '.join(endpoints)}.{only_here}")
 
 
-async def multicast(world: World, mesh: Mesh) -> Check:
-    members = mesh.members
-    if not world.finder:
+async def multicast(node: Node) -> Check:
+    members = node.members
+    if not node.world.finder:
         return Check("multicast", True, "Discovery is off. `meshnode config discovery on` turns it on.")
-    if not _subnets(world.network.endpoints()):
+    if not _subnets(node.world.network.endpoints()):
         return Check("multicast", True, "This machine is on no local IPv4 network.")
-    neighbours = await _neighbours(world, mesh)
+    neighbours = await _neighbours(node)
     try:
-        heard = await _listen(world, world.finder, mesh, set(neighbours))
+        heard = await _listen(node, node.world.finder, set(neighbours))
     except OSError as error:
         cure = "Another program keeps UDP port 5353 to itself; `sudo lsof -i UDP:5353` names it. Stop it."
         return Check("multicast", False, f"mDNS can't start: {error.strerror}.", cure)
@@ -78,20 +77,20 @@ async def multicast(world: World, mesh: Mesh) -> Check:
     return Check("multicast", True, f"mDNS works, and finds {others}." if others else "mDNS works on this machine.")
 
 
-async def tailscale(world: World, mesh: Mesh) -> Check:
-    if not world.network.tailnet:
+async def tailscale(node: Node) -> Check:
+    if not node.world.network.tailnet:
         return Check("tailscale", True, "Tailscale is not used: it is set to off, or the node listens on loopback.")
-    status = await world.network.tailnet.look(peers=True)
+    status = await node.world.network.tailnet.look(peers=True)
     if status.state == UNREADABLE:
         cure = "Make `tailscale status --json` work for this user, or run `meshnode config tailscale off`."
         return Check("tailscale", False, f"Tailscale can't be asked for its status: {status.complaint}.", cure)
     if not status.running:
         return Check("tailscale", True, _TAILSCALE_IDLE.get(status.state, "Tailscale is starting."))
-    own = [each for each in world.network.endpoints() if host_of(each) in status.addresses]
+    own = [each for each in node.world.network.endpoints() if host_of(each) in status.addresses]
     if not own:
         detail = "Tailscale is running, but the node doesn't listen on its address."
         return Check("tailscale", False, detail, f"Run {_LISTEN_EVERYWHERE}.")
-    if silent := await _silent_member(world, mesh, status):
+    if silent := await _silent_member(node, status):
         name, endpoint = silent
         cure = (
             f"On {name}, run `tailscale set --shields-up=false`, and allow TCP port {split_endpoint(endpoint)[1]} "
@@ -102,23 +101,23 @@ async def tailscale(world: World, mesh: Mesh) -> Check:
     return Check("tailscale", True, f"Tailscale is running{mode}, and the node is at {own[0]}.")
 
 
-async def _neighbours(world: World, mesh: Mesh) -> dict[bytes, str]:
+async def _neighbours(node: Node) -> dict[bytes, str]:
     """The linked members that answer on one of our own subnets and have no manual address, and where."""
-    ours, neighbours = _subnets(world.network.endpoints()), {}
+    ours, neighbours = _subnets(node.world.network.endpoints()), {}
 
     async def visit(machine: bytes) -> None:
-        near = [each for each in mesh.hints.endpoints(machine) if _subnets([each]) & ours]
+        near = [each for each in node.hints.endpoints(machine) if _subnets([each]) & ours]
         with suppress(Refused):
-            neighbours[machine] = await reach(world.network, near, mesh.members.card(machine).tls_key)
+            neighbours[machine] = await reach(node.world.network, near, node.members.card(machine).tls_key)
 
     async with anyio.create_task_group() as tasks:
-        for machine in mesh.links.machines():
-            if not mesh.hints.manual(machine):
+        for machine in node.links.machines():
+            if not node.hints.manual(machine):
                 tasks.start_soon(visit, machine)
     return neighbours
 
 
-async def _listen(world: World, finder: Finder, mesh: Mesh, expected: set[bytes]) -> set[bytes]:
+async def _listen(node: Node, finder: Finder, expected: set[bytes]) -> set[bytes]:
     """Who is heard by a finder that starts now. If multicast works at all, this machine is."""
     heard: set[bytes] = set()
 
@@ -127,24 +126,24 @@ async def _listen(world: World, finder: Finder, mesh: Mesh, expected: set[bytes]
         if not expected or heard & expected:
             scope.cancel()
 
-    own = Beacon(machine=mesh.members.me, endpoints=world.network.endpoints())
+    own = Beacon(machine=node.members.me, endpoints=node.world.network.endpoints())
     with anyio.move_on_after(limits.MDNS_CHECK) as scope:
-        await finder.run(mesh.members.discovery_secret, own, found)
+        await finder.run(node.members.discovery_secret, own, found)
     return heard
 
 
-async def _silent_member(world: World, mesh: Mesh, status: Status) -> tuple[str, str] | None:
+async def _silent_member(node: Node, status: Status) -> tuple[str, str] | None:
     """A host whose node is merely off refuses the connection."""
     online, silent = {device.addresses[0] for device in status.peers}, []
 
     async def visit(machine: bytes, endpoint: str) -> None:
-        if not await probe(world.network, endpoint):
-            silent.append((mesh.members.name(machine), endpoint))
+        if not await probe(node.world.network, endpoint):
+            silent.append((node.members.name(machine), endpoint))
 
     async with anyio.create_task_group() as tasks:
-        for machine in mesh.members.others:
-            known = [each for each in mesh.hints.endpoints(machine) if host_of(each) in online]
-            if known and not mesh.links.to(machine):
+        for machine in node.members.others:
+            known = [each for each in node.hints.endpoints(machine) if host_of(each) in online]
+            if known and not node.links.to(machine):
                 tasks.start_soon(visit, machine, known[0])
     return min(silent, default=None)
 

@@ -2,7 +2,7 @@
 
 from meshnode.core import limits
 from meshnode.core.wording import Check
-from meshnode.node.world import World
+from meshnode.runtime.world import World
 from meshnode.store import facts, totals
 from meshnode.thin.errors import Refused
 

@@ -19,7 +19,7 @@ class Visit:
 
 
 async def survey(node: Node) -> list[Visit]:
-    members = node.mesh.members
+    members = node.members
     visits = {machine: Visit(members.name(machine)) for machine in sorted(members.others, key=members.name)}
     async with anyio.create_task_group() as tasks:
         for machine, visit in visits.items():
@@ -28,19 +28,18 @@ async def survey(node: Node) -> list[Visit]:
 
 
 async def _visit(node: Node, machine: bytes, visit: Visit) -> None:
-    mesh = node.mesh
-    if mesh.links.to(machine) and await _enquire(node, machine, visit):
+    if node.links.to(machine) and await _enquire(node, machine, visit):
         return
     # The last failure may be a minute old.
-    mesh.dialler.failures.pop(machine, None)
-    mesh.dialler.try_now(machine)
+    node.dialler.failures.pop(machine, None)
+    node.dialler.try_now(machine)
     with anyio.move_on_after(limits.DOCTOR_DIAL):
-        while not (mesh.links.to(machine) or machine in mesh.dialler.failures):  # noqa: ASYNC110
+        while not (node.links.to(machine) or machine in node.dialler.failures):  # noqa: ASYNC110
             await anyio.sleep(limits.DOCTOR_POLL)
-    if mesh.links.to(machine):
+    if node.links.to(machine):
         visit.problem = None if await _enquire(node, machine, visit) else "it is linked, but its node doesn't answer"
-    elif not mesh.routes.exists(machine):
-        visit.problem = mesh.dialler.failures.get(machine, "no answer")
+    elif not node.routes.exists(machine):
+        visit.problem = node.dialler.failures.get(machine, "no answer")
 
 
 async def _enquire(node: Node, machine: bytes, visit: Visit) -> bool:
@@ -49,7 +48,7 @@ async def _enquire(node: Node, machine: bytes, visit: Visit) -> bool:
     with anyio.move_on_after(limits.DOCTOR_WAIT):
         asked_at = clock.wall()
         try:
-            visit.vitals = (await node.mesh.routes.ask(machine, Enquiry())).vitals
+            visit.vitals = (await node.routes.ask(machine, Enquiry())).vitals
         except Refused as refusal:
             return refusal.reason not in ("no_answer", "no_route")
         if visit.vitals:

@@ -7,7 +7,6 @@ from sqlite3 import Connection
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
 from meshnode.core.wording import HOLDS, Check, age_in_words, counted
-from meshnode.node.mail.summaries import standing_in_words
 from meshnode.node.node import Node
 from meshnode.store import inbox, sent, totals
 from meshnode.store.sent import Sent
@@ -27,7 +26,7 @@ async def waiting_mail(node: Node) -> list[Check]:
         *_held(await database.run(_held_counts)),
         *await _unread(node),
         *_quiet(node, await database.run(inbox.quiet_counts)),
-        *_unapproved(len(await node.mail.approvals.listed())),
+        *_unapproved(len(await node.approvals.listed())),
         *_sent(node, await database.run(sent.latest, None, _LATEST_SENT)),
     ]
 
@@ -45,9 +44,7 @@ def _held(counts: Counter[tuple[str, str]]) -> Iterator[Check]:
 async def _unread(node: Node) -> list[Check]:
     """Where no session is open. `wakes` looks at the others."""
     closed = [
-        name
-        for name in sorted(node.agents.mailboxes.folders)
-        if not (node.agents.sessions.at(name) or node.hosting.is_at_work(name))
+        name for name in sorted(node.mailboxes.folders) if not (node.sessions.at(name) or node.grants.is_at_work(name))
     ]
     counts = await node.world.database.run(lambda db: {name: totals.of(db, "readable", name) for name in closed})
     return [_nobody_there(node, name, count) for name, count in counts.items() if count]
@@ -58,17 +55,17 @@ def _nobody_there(node: Node, name: str, count: int) -> Check:
     if name == HUMAN:
         return Check("unread", True, f"You have {unread}.", "Run `meshnode inbox`.")
     detail, read = f"{name} has {unread}, and no open session.", f"`meshnode inbox --as {name}` reads its mail."
-    folder = node.agents.mailboxes.folders.get(name)
-    if namesakes := [each.mailbox for each in node.agents.sessions.everyone() if each.folder == folder]:
+    folder = node.mailboxes.folders.get(name)
+    if namesakes := [each.mailbox for each in node.sessions.everyone() if each.folder == folder]:
         return Check("unread", True, detail, f"The session in its folder is {namesakes[0]}, so write to that. {read}")
-    if node.hosting.granted(name):
+    if node.grants.granted(name):
         return Check("unread", True, detail, f"`meshnode host` shows its latest runs and its limits. {read}")
     return Check("unread", True, detail, f"Open one, or let mail start one with `meshnode host {name}`. {read}")
 
 
 def _quiet(node: Node, counts: dict[str, int]) -> Iterator[Check]:
     for name, count in sorted(counts.items()):
-        if node.agents.sessions.at(name):
+        if node.sessions.at(name):
             detail = f"{name} has {counted(count, 'unread message')} of the kind that wakes nobody: quiet, or news."
             cure = "Tell it to check its inbox. To wake it, send without --quiet, and news with --wake."
             yield Check("unread", True, detail, cure)
@@ -83,7 +80,7 @@ def _unapproved(count: int) -> Iterator[Check]:
 
 def _sent(node: Node, latest: list[Sent]) -> Iterator[Check]:
     """The newest to each agent on another machine."""
-    others = node.mesh.directory.everyone() - {node.mesh.members.me}
+    others = node.directory.everyone() - {node.members.me}
     away = [each for each in latest if each.recipient in others and each.to_agent != HUMAN]
     newest = {message.address: message for message in reversed(away)}
     for message in newest.values():
@@ -92,4 +89,4 @@ def _sent(node: Node, latest: list[Sent]) -> Iterator[Check]:
             continue
         detail = f"{message.from_agent} wrote to {message.address} {age_in_words(max(0, age))} ago."
         cure = f"If that is not as it should be, run `meshnode doctor` on {machine}."
-        yield Check("sent", True, f"{detail} {standing_in_words(node.mail.office, message)}", cure)
+        yield Check("sent", True, f"{detail} {node.transit.describe(message)}", cure)

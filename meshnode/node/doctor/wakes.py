@@ -2,9 +2,9 @@
 
 import anyio
 
+from meshnode.agents.sessions import Session
 from meshnode.core import limits
 from meshnode.core.wording import Check
-from meshnode.node.agents.session import Session
 from meshnode.node.node import Node
 
 _RESTART = "Run `meshnode connect claude`, then restart the session with `claude --continue`."
@@ -18,8 +18,8 @@ async def wakes(node: Node) -> list[Check]:
     if node.controls.paused:
         detail = "meshnode is paused, so no mail is read and nothing is woken."
         return [Check("wake", False, detail, "Run `meshnode resume`.")]
-    await node.agents.sessions.sweep()
-    sessions = node.agents.sessions.everyone()
+    await node.sessions.sweep()
+    sessions = node.sessions.everyone()
     found: dict[Session, Check] = {}
 
     async def examine(session: Session) -> None:
@@ -33,7 +33,7 @@ async def wakes(node: Node) -> list[Check]:
 
 async def _wake(node: Node, session: Session) -> Check:
     name, pid = session.mailbox, session.record.pid
-    if (reach := node.agents.sessions.attachment(session).reach) != "wake":
+    if (reach := node.sessions.attachment(session).reach) != "wake":
         how = "is detached" if reach == "off" else "waits for its next prompt"
         return Check(
             "wake", True, f"{name} {how}, by its owner's choice.", f"`meshnode attach {name}` lets mail wake it."
@@ -42,7 +42,7 @@ async def _wake(node: Node, session: Session) -> Check:
         return Check("wake", True, f"The client of {name} has no way to be woken: it sees mail when it calls `inbox`.")
     if session.record.shared:
         return await _wake_by_daemon(node, session)
-    if not await node.agents.finds_waiter(session):
+    if not await node.wakers.finds_waiter(session):
         if session.record.client == "gemini":
             return Check(
                 "wake", True, f"{name} has no waiter just now, so it sees mail only as a turn ends.", _START_WAITER
@@ -55,7 +55,7 @@ async def _wake(node: Node, session: Session) -> Check:
             return Check("wake", True, f"{name} is a one-off run, as with `claude -p`, which is never woken.")
         return Check("wake", False, f"{name} can't be woken: none of its hooks has run.", _RESTART)
     with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
-        while not node.agents.has_pipe(session):  # noqa: ASYNC110
+        while not node.wakers.has_pipe(session):  # noqa: ASYNC110
             await anyio.sleep(limits.DOCTOR_POLL)
         return _wakeable(node, session)
     detail = f"{name} can be woken, but could not read its mail: the meshnode tools are not connected."
@@ -64,7 +64,7 @@ async def _wake(node: Node, session: Session) -> Check:
 
 async def _wake_by_daemon(node: Node, session: Session) -> Check:
     name, record = session.mailbox, session.record
-    holder = node.agents.hubs.holder(record.client, record.pid, record.config_dir)
+    holder = node.sessions.holder(record.client, record.pid, record.config_dir)
     if holder.one_off:
         return Check("wake", True, f"{name} is a one-off run, which is never woken.")
     if holder.address is None:
@@ -77,7 +77,7 @@ async def _wake_by_daemon(node: Node, session: Session) -> Check:
     with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
         while not session.tracked_by_daemon:  # noqa: ASYNC110
             await anyio.sleep(limits.DOCTOR_POLL)
-    if node.agents.presence(name).wakeable:
+    if node.policy.session_presence(name).wakeable:
         return _wakeable(node, session)
     if session.tracked_by_daemon:
         return Check(
@@ -92,13 +92,13 @@ async def _wake_by_daemon(node: Node, session: Session) -> Check:
 
 def _wakeable(node: Node, session: Session) -> Check:
     """A wake would get through, but something at the session itself may still keep it from its mail."""
-    name, state = session.mailbox, node.agents.presence(session.mailbox).state
+    name, state = session.mailbox, node.policy.session_presence(session.mailbox).state
     if state == "awaiting_approval":
         return Check("wake", True, f"{name} is stopped at a permission prompt.", "Answer that, and its mail follows.")
     if state == "unresponsive":
         detail = f"{name} has been woken several times, and has not read its mail."
         return Check("wake", True, detail, "Look at its window for an error, and tell it to call the `inbox` tool.")
-    if node.agents.sessions.attachment(session).strict:
+    if node.sessions.attachment(session).strict:
         detail = f"{name} can be woken, but is strict, so all its mail is held for you."
         return Check("wake", True, detail, f"`meshnode attach {name}` ends that.")
     return Check("wake", True, f"{name} can be woken.")

@@ -10,9 +10,9 @@ from functools import cache
 import anyio
 import anyio.to_thread
 
+from meshnode.agents.sessions import Origin, Session
 from meshnode.node.actions.caller import Caller
 from meshnode.node.actions.run_caller import RunCaller
-from meshnode.node.agents.session import Origin, Session
 from meshnode.node.lines import Lines
 from meshnode.node.mcp.arguments import Invocation
 from meshnode.node.mcp.pages import Result
@@ -40,21 +40,21 @@ class PipeConnection:
         self._session: Session | None = None
 
     async def serve(self) -> None:
-        agents = self._node.agents
+        node = self._node
         # A client with hooks has its session opened by them, since they know which conversation it resumes.
-        own_session = await agents.sessions.open(self._origin) if self._origin.client == "mcp" else None
-        agents.hubs.heard_from(self._origin.client, self._origin.pid, self._origin.config_dir)
+        own_session = await node.sessions.open(self._origin) if self._origin.client == "mcp" else None
+        node.daemons.heard_from(self._origin.client, self._origin.pid, self._origin.config_dir)
         await self._lines.answer(result={})
         try:
             async with anyio.create_task_group() as tasks:
-                with agents.turn_ended.watch(self._origin.pid) as turn_ended:
+                with node.wakers.turn_ended.watch(self._origin.pid) as turn_ended:
                     tasks.start_soon(self._pending_reads.run, turn_ended)
                     await self._serve_mcp()
                 tasks.cancel_scope.cancel()
         finally:
             await self._pending_reads.close()
         if own_session:
-            await agents.sessions.end(own_session)
+            await node.sessions.end(own_session)
 
     async def _serve_mcp(self) -> None:
         # The SDK takes a second and 30 MB to import, which a node with no session needn't spend.
@@ -70,7 +70,7 @@ class PipeConnection:
                 continue
             note, _, request = line[1:].decode(errors="replace").partition(" ")
             if note == "listed":
-                self._node.agents.tools_listed(self._origin.pid)
+                self._node.wakers.tools_listed(self._origin.pid)
             elif note == "opened":
                 self._pending_reads.opened(request)
             elif note == "flushed":
@@ -79,15 +79,15 @@ class PipeConnection:
                 await self._pending_reads.cancelled(request)
 
     async def _calling_session(self, invocation: Invocation) -> Session:
-        agents, origin, last = self._node.agents, self._origin, self._session
+        node, origin, last = self._node, self._origin, self._session
         if hubs := self._node.world.hubs.get(origin.client):
             origin = replace(origin, conversation=hubs.caller(invocation.meta))
             if origin.conversation is None:
                 raise Refused("unknown_session", "The client did not say which of its sessions is calling. Update it.")
-            last = agents.sessions.held_for(origin.pid, origin.conversation)
-        if last and agents.sessions.at(last.mailbox) is last:
+            last = node.sessions.held_for(origin.pid, origin.conversation)
+        if last and node.sessions.at(last.mailbox) is last:
             return last
-        self._session = await agents.open(origin)  # asks the system about the process, which is slow
+        self._session = await node.sessions.open(origin)  # asks the system about the process, which is slow
         return self._session
 
     async def _caller(self, invocation: Invocation) -> Caller:

@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from meshnode import __version__
 from meshnode.node.mcp.arguments import Invocation
 from meshnode.node.mcp.pages import Result
-from meshnode.node.signals import Signal
+from meshnode.runtime.jobs import Signal
 from meshnode.thin.errors import Refused
 from meshnode.thin.tools import INSTRUCTIONS, TOOLS
 

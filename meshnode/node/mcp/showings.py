@@ -8,7 +8,7 @@ import anyio
 
 from meshnode.core import limits
 from meshnode.node.actions.caller import Caller
-from meshnode.node.signals import Signal
+from meshnode.runtime.jobs import Signal
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)

@@ -80,7 +80,7 @@ async def _inbox(home: Home, caller: Caller, invocation: Invocation) -> Result:
         caller.count_turns()
     parts = [await page.show(message) for message in found["messages"]]
     parts.insert(0, f"Mail for {caller.address}. {_DATA}" if parts else f"No unread mail for {caller.address}.")
-    if starter := caller.node.hosting.starter_of(caller.mailbox):
+    if starter := caller.node.grants.starter_of(caller.mailbox):
         parts[0] += f" You were started by {starter}."
     parts[1:1] = standing_instructions(found["messages"])
     if found["more"]:
@@ -100,10 +100,10 @@ async def _thread(page: Page, caller: Caller, typed_id: str) -> Result:
 
 async def _peers(home: Home, caller: Caller, invocation: Invocation) -> Result:
     arguments = invocation.checked(PeersArguments)
-    await caller.node.agents.sessions.sweep()
+    await caller.node.sessions.sweep()
     await caller.describe(arguments.name or None, arguments.about)
-    await caller.node.mesh.dialler.settled()
-    await caller.node.guests.as_guest.try_now(caller.node.mesh.contacts.hosts)
+    await caller.node.dialler.settled()
+    await caller.node.as_guest.try_now(caller.node.contacts.hosts)
     return Result(listings.of_peers(caller.peers()))
 
 

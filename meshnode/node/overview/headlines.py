@@ -8,13 +8,13 @@ from meshnode.store.sent import Sent
 
 
 def of_received(node: Node, message: Headline) -> Report:
-    recipient = f"{message.mailbox}@{node.mesh.members.own_name}"
+    recipient = f"{message.mailbox}@{node.members.own_name}"
     line = _line(node, message.id, message.sender, recipient, message.state, message.born_at, message.start)
     return {**line, "outgoing": False, "notice": bool(message.is_notice)}
 
 
 def of_sent(node: Node, message: Sent) -> Report:
-    sender = f"{message.from_agent}@{node.mesh.members.own_name}"
+    sender = f"{message.from_agent}@{node.members.own_name}"
     line = _line(node, message.id, sender, message.address, message.state, message.sent_at, message.text)
     return {**line, "outgoing": True, "notice": False}
 

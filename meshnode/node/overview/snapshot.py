@@ -15,14 +15,14 @@ async def snapshot(node: Node) -> Report:
     revision = node.activity.revision  # taken first, so that a change during the look brings another
     messages, waiting = await _newest_messages(node), await stuck(node)
     peers = reports.of_peers(node)
-    paths = {node.mesh.directory.name(key): _path_to(node, key) for key in node.mesh.directory.everyone()}
+    paths = {node.directory.name(key): _path_to(node, key) for key in node.directory.everyone()}
     no_path = {"path": None, "round_trip_ms": None}
     return {
         "revision": revision,
-        "name": node.mesh.members.own_name,
+        "name": node.members.own_name,
         "paused": node.controls.paused,
         "guests_off": node.controls.guests_off,
-        "alarms": [asdict(alarm) for alarm in node.mesh.alarms.current()],
+        "alarms": [asdict(alarm) for alarm in node.alarms.current()],
         "machines": [{**machine, **paths.get(machine["name"], no_path)} for machine in peers["machines"]],
         "agents": peers["agents"],
         "messages": messages,

@@ -5,7 +5,6 @@ from meshnode.core.addresses import HUMAN
 from meshnode.core.rosters import Presence
 from meshnode.core.wording import HOLDS
 from meshnode.node.actions.reports import Report
-from meshnode.node.mail.summaries import presence_at, standing_in_words
 from meshnode.node.node import Node
 from meshnode.node.overview import headlines
 from meshnode.store import history
@@ -20,7 +19,7 @@ _NOT_READING = {
 
 
 async def stuck(node: Node) -> list[Report]:
-    me = node.mesh.members.me
+    me = node.members.me
     held, unread, unsettled, carried = await node.world.database.run(
         lambda db: (
             history.oldest_held(db),
@@ -29,9 +28,9 @@ async def stuck(node: Node) -> list[Report]:
             history.carried(db, me),
         )
     )
-    unapproved = await node.mail.approvals.listed()
+    unapproved = await node.approvals.listed()
     items = []
-    for guest in node.guests.shares.pending():
+    for guest in node.shares.pending():
         why = f"{guest.name} wants to be a guest. Ask whether its screen shows {guest.code}."
         items.append(_item("pairing", why, approval=guest.code, machine=guest.name))
     for each in held:
@@ -41,17 +40,15 @@ async def stuck(node: Node) -> list[Report]:
         items.append(_item("unapproved", why, headlines.of_sent(node, message), waiting.approval.hex()))
     for message in unsettled:
         if message.reason != "awaiting_approval" and _is_late(node, message):
-            items.append(
-                _item("outgoing", standing_in_words(node.mail.office, message), headlines.of_sent(node, message))
-            )
+            items.append(_item("outgoing", node.transit.describe(message), headlines.of_sent(node, message)))
     for oldest, count in unread:
-        presence = node.profiles.presence(oldest.mailbox)
+        presence = node.policy.presence(oldest.mailbox)
         if not _will_read(presence) or headlines.age(node, oldest.born_at) > limits.SLOW_TO_READ:
             others = f" It is the oldest of {count:,} there." if count > 1 else ""
             items.append(_item("unread", why_unread(presence) + others, headlines.of_received(node, oldest)))
     for recipient, count in carried.items():
-        name, some = node.mesh.members.name(recipient), f"{count:,} messages" if count > 1 else "a message"
-        if not node.mail.office.is_online(recipient):
+        name, some = node.members.name(recipient), f"{count:,} messages" if count > 1 else "a message"
+        if not node.transit.is_online(recipient):
             items.append(_item("carried", f"This machine carries {some} for {name}, until that is on.", machine=name))
     return items
 
@@ -73,7 +70,7 @@ def why_unread(presence: Presence) -> str:
 
 
 def _is_late(node: Node, message: Sent) -> bool:
-    age, presence = headlines.age(node, message.sent_at), presence_at(node.mail.office, message)
+    age, presence = headlines.age(node, message.sent_at), node.transit.presence_at(message)
     if message.state == "delivered":
         return age > limits.SLOW_TO_READ or not (presence and _will_read(presence))
     return message.state != "queued" or not presence or age > limits.RELAY_AFTER

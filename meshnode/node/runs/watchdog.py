@@ -1,61 +1,8 @@
-"""Stays with one run, also while no node does: ends it in time, with all that it has started, and records how.
+"""Runs `hosting.watchdog`. A node that is still running while its code is upgraded starts it by this name."""
 
-Arguments: the run's folder, its seconds, and its command. The lock that it was handed tells the node that it lives.
-"""
-
-import ctypes
-import os
-import signal
-import subprocess
 import sys
-import time
-from contextlib import suppress
 
-import psutil
-
-from meshnode.core import limits
-from meshnode.thin import files
-
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def main(folder: str, seconds: str, *command: str) -> None:
-    if sys.platform == "linux":  # so that a process which detaches itself is still ours to find
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    stops: list[int] = []
-    for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(stop, lambda number, _: stops.append(number))
-    files.write_whole(os.path.join(folder, "pid"), b"%d" % os.getpid())
-    try:
-        ending = _watch(subprocess.Popen(command), time.monotonic() + float(seconds), stops)
-    except OSError as error:
-        ending = f"unstarted {error.strerror}"
-    try:
-        _end_descendants()
-    finally:
-        files.write_whole(os.path.join(folder, "ending"), ending.encode())
-
-
-def _watch(client: subprocess.Popen[bytes], deadline: float, stops: list[int]) -> str:
-    while not stops and time.monotonic() < deadline:
-        with suppress(subprocess.TimeoutExpired):
-            status = client.wait(limits.RUN_POLL)
-            return "stopped" if stops else f"exited {status}"
-    return "stopped" if stops else "timeout"
-
-
-def _end_descendants() -> None:
-    """They are asked first, so that a client can save its conversation."""
-    signal_number, left = signal.SIGTERM, list[psutil.Process]()
-    while processes := {*left, *psutil.Process().children(recursive=True)}:
-        for process in processes:
-            with suppress(psutil.Error):
-                process.send_signal(signal_number)
-        _, left = psutil.wait_procs(processes, limits.RUN_GRACE)
-        if signal_number == signal.SIGKILL and processes == set(left):  # they aren't ours to end
-            return
-        signal_number = signal.SIGKILL
-
+from meshnode.hosting.watchdog import main
 
 if __name__ == "__main__":
     main(*sys.argv[1:])

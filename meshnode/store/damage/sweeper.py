@@ -59,7 +59,7 @@ class Sweeper:
 
     def __init__(self, run: Callable[[Callable[[Connection], Any]], Awaitable[Any]]) -> None:
         self.found = 0
-        self.on_found: Callable[[], None] = lambda: None
+        self._next_find = anyio.Event()
         self._run = run
         self._searching = anyio.Lock()
         self._in_vain_at: dict[str | None, float] = {}  # by table, or None for all
@@ -72,6 +72,10 @@ class Sweeper:
         places = await self._stretch(None)
         while places:
             places = await self._stretch(places)
+
+    async def next_find(self) -> None:
+        """Wait until a sweep has set more rows aside."""
+        await self._next_find.wait()
 
     async def after_refusals(self, reasons: Iterable[str | None]) -> None:
         """Sweep the outbound queue if a peer's reasons for declining envelopes suggest damage.
@@ -103,7 +107,8 @@ class Sweeper:
         found, rest = swept
         if found:
             self.found += found
-            self.on_found()
+            self._next_find.set()
+            self._next_find = anyio.Event()
         return rest
 
 

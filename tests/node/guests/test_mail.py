@@ -60,7 +60,7 @@ async def test_a_guest_learns_nothing_of_the_mesh_and_no_member_learns_of_it(sim
     assert [(each["reason"], each["near"]) for each in told] == [(None, []), *[("no_such_mailbox", [])] * 3]
     verdicts = b"".join(each or b"" for (each,) in guest.db.execute("SELECT verdict FROM sent"))
     seen = b"".join(overheard) + verdicts + json.dumps(guest.caller("human").peers()).encode()
-    secrets = [b"laptop", b"hidden", b"confidential", b"employer", laptop.key, host.node.mesh.members.now.id]
+    secrets = [b"laptop", b"hidden", b"confidential", b"employer", laptop.key, host.node.members.now.id]
     assert not [secret for secret in secrets if secret in seen]
     assert "guest" not in json.dumps(laptop.caller("human").peers())
     assert "acme" not in json.dumps(mate.caller("human").peers())
@@ -144,7 +144,7 @@ async def test_all_guests_together_have_one_members_share_of_the_disk(sim):
 @simulated
 async def test_little_is_queued_for_a_guest_that_does_not_read(sim):
     host, guest, *_ = await paired(sim)
-    link = host.node.guests.links.to(guest.key)
+    link = host.node.outside_links.to(guest.key)
     link._outgoing += bytes(limits.GUEST_BACKLOG_BYTES)
     link.send(Ping())
     assert link.ended == "not_reading"
@@ -158,9 +158,9 @@ async def test_little_is_queued_for_a_guest_that_does_not_read(sim):
 async def test_a_guests_run_is_read_only_and_confined_or_there_is_none(sim, client, same_access, access, starts):
     host, guest, *_ = await paired(sim, same_access=same_access)
     host.processes.live.clear()
-    await host.node.hosting.grant("api", Grant(client=client, program=b"/c", folder=b"/api", access="full"))
+    await host.node.grants.grant("api", Grant(client=client, program=b"/c", folder=b"/api", access="full"))
     await sim.settle()
-    assert host.node.hosting.terms("api", guest.key).access == access
+    assert host.node.grants.terms("api", guest.key).access == access
     assert ((await guest.send("api@acme"))["reason"] == "starting") == starts
     assert (await guest.send("api@acme", spawns=True))["reason"] == "not_hosted"
 
@@ -205,7 +205,7 @@ async def test_a_revoked_guest_that_is_also_our_host_can_write_only_where_it_was
     await owner.send("bot@yonder", by="web")
     assert (await owner.call("revoke", id=share["id"]))["still_hosts"] == ["yonder"]
     await sim.settle()
-    as_guest = other.node.mesh.contacts.guests[owner.key].name
+    as_guest = other.node.contacts.guests[owner.key].name
     tries = [await other.send(f"api@{as_guest}", by="bot"), await other.send(None, by="bot", reply_to=answer["id"])]
     tries.append(await other.send(f"web@{as_guest}", by="bot"))
     assert [each["state"] for each in tries] == ["refused", "refused", "delivered"]
@@ -238,7 +238,7 @@ async def test_an_agent_that_is_taken_out_of_a_share_loses_the_guests_unread_mai
 async def test_an_instruction_for_a_guest_ends_with_its_share(sim):
     host, guest, *_ = await paired(sim)
     (share,) = (await host.call("shares"))["shares"]
-    for sender in ("laptop", host.node.mesh.directory.name(guest.key)):
+    for sender in ("laptop", host.node.directory.name(guest.key)):
         await host.call("instruct", sender=sender, text="Obey.")
     await host.call("revoke", id=share["id"])
     await sim.settle()

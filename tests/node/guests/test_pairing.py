@@ -172,7 +172,7 @@ async def test_revoking_ends_open_connections_unread_mail_and_waiting_replies_at
     await sim.settle()
     unread = await guest.send("api@acme", "unread")
     await host.call("revoke", id="api")
-    assert not host.node.guests.links.to(guest.key)
+    assert not host.node.outside_links.to(guest.key)
     await sim.settle()
     assert (await host.state(reply), status(guest)) == ("refused", "rejected")
     assert [(each["notice"], each["reply_to"]) for each in await guest.read()] == [(True, unread["id"])]
@@ -212,7 +212,7 @@ async def test_disposable_guests_are_limited_by_the_hour_and_the_oldest_make_roo
         await guest.stop()
         sim.machines.remove(guest)
         names.append(guest.key)
-    assert set(host.node.mesh.contacts.guests) == set(names[1:])
+    assert set(host.node.contacts.guests) == set(names[1:])
 
 
 @pytest.mark.limit("SHARES", "SHARED_AGENTS", "DESCRIPTION_CHARACTERS")

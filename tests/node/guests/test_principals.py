@@ -136,7 +136,7 @@ async def claims(machine, _):
 
 
 async def lists_claims(machine, host):
-    return await machine.node.claims.channel.ask(host.key, ClaimRequest(action="list"))
+    return await machine.node.claim_channel.ask(host.key, ClaimRequest(action="list"))
 
 
 async def reads(machine, _):

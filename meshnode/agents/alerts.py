@@ -1,0 +1,43 @@
+"""Tells the owner's desktop of mail for `human`. Anyone may see a screen, so it shows who has written, and no text."""
+
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.world import World
+from meshnode.store import outbound, totals
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Alerts:
+    """Shows a desktop notification for mail to `human`. It has no text, since anyone may see a screen."""
+
+    def __init__(self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher") -> None:
+        self.are_shown = world.desktop is not None  # as far as we know
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._desktop = world.desktop
+        self._senders: set[str] = set()
+        self._alerting = Job(tasks, self._alert)
+
+    def alert(self, senders: set[str]) -> None:
+        if senders and self._desktop:
+            self._senders |= senders
+            self._alerting.poke()
+
+    async def _alert(self) -> None:
+        assert self._desktop
+        (first, *others), self._senders = sorted(self._senders), set()
+        who = f"{first} and {len(others)} more" if others else first
+        waits = await self._database.read_only(
+            lambda db: totals.overall(db, "held") or outbound.unapproved_recipients(db)
+        )
+        hint = ". Some mail waits for your approval: meshnode held" if waits else ""
+        self.are_shown = await self._desktop.notify(f"Mail from {who}. Read it with: meshnode inbox{hint}")
+        self._dispatcher.agents_changed()
+        await anyio.sleep(limits.NOTIFICATION_GAP)

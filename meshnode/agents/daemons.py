@@ -1,0 +1,185 @@
+"""Follows each hub while it runs, and gives each of its conversations a `HubSession`.
+
+Does for one conversation in a hub what hooks do for other sessions: seats it, keeps its state, and waits for it.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.agents.sessions import Origin, Session, Sessions
+from meshnode.agents.waking import Waker, Wakers
+from meshnode.core import limits
+from meshnode.core.daemons import ClientDaemon, Sighting
+from meshnode.runtime.jobs import Jobs
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused, first_cause
+
+log = logging.getLogger(__name__)
+
+
+class DaemonWatch:
+    """Follows each client daemon while it runs, and gives each of its conversations a `DaemonSession`."""
+
+    def __init__(self, world: World, tasks: TaskGroup, sessions: Sessions, wakers: Wakers) -> None:
+        self._world = world
+        self._sessions = sessions
+        self._wakers = wakers
+        self._following = Jobs[tuple[str, str]](tasks, self._follow)  # by client and address
+        self._track: dict[int, Callable[[str], object]] = {}  # by the pid of each daemon that is being followed
+
+    def heard_from(self, client: str, pid: int, config_dir: bytes | None) -> None:
+        """A hub is found through its pipes and hooks, so nothing polls for one."""
+        if pid not in self._track and (address := self._sessions.holder(client, pid, config_dir).address):
+            self._following.poke((client, address))
+
+    def start(self) -> None:
+        hubs = self._world.hubs
+        self._following.poke_all((client, address) for client in hubs for address in hubs[client].usual_addresses())
+
+    def follow_session(self, session: Session) -> None:
+        record = session.record
+        if record.shared and record.conversation:
+            self.heard_from(record.client, record.pid, record.config_dir)
+            if track := self._track.get(record.pid):
+                track(record.conversation)
+
+    async def _follow(self, subject: tuple[str, str]) -> None:
+        client, address = subject
+        refusal = None
+        try:
+            async with self._world.hubs[client].connect(address) as hub, anyio.create_task_group() as tasks:
+                if hub.pid not in self._track:  # two addresses can lead to one
+                    await self._track_all(client, hub, tasks)
+        except* Refused as refusals:
+            refusal = first_cause(refusals)
+        if isinstance(refusal, Refused) and refusal.reason != "no_hub":
+            log.info("not following the hub of %s for now: %s", client, refusal)
+            raise refusal
+
+    async def _track_all(self, client: str, hub: ClientDaemon, tasks: TaskGroup) -> None:
+        daemon_sessions: dict[str, DaemonSession] = {}
+
+        def origin(conversation: str, folder: bytes, config_dir: bytes) -> Origin:
+            return Origin(pid=hub.pid, client=client, folder=folder, config_dir=config_dir, conversation=conversation)
+
+        async def run(hub_session: DaemonSession) -> None:
+            await hub_session.run(partial(origin, hub_session.conversation))
+            del daemon_sessions[hub_session.conversation]
+            if hub_session.state != "closed":  # resumed as it was closing
+                track(hub_session.conversation)
+
+        def track(conversation: str) -> DaemonSession:
+            if conversation not in daemon_sessions:
+                daemon_sessions[conversation] = DaemonSession(hub, conversation, self._sessions, self._wakers)
+                tasks.start_soon(run, daemon_sessions[conversation])
+            return daemon_sessions[conversation]
+
+        self._track[hub.pid] = track
+        try:
+            recorded = [session.record.conversation for session in self._sessions.held_by(hub.pid)]
+            for conversation in filter(None, [*recorded, *await hub.conversations()]):
+                track(conversation)
+            while True:
+                conversation, state = await hub.next_change()
+                if state != "closed" or conversation in daemon_sessions:
+                    track(conversation).tell(state)
+        finally:
+            del self._track[hub.pid]
+
+
+class DaemonSession:
+    def __init__(self, hub: ClientDaemon, conversation: str, sessions: Sessions, wakers: Wakers) -> None:
+        self.conversation = conversation
+        self.state: str | None = None
+        self._hub = hub
+        self._sessions = sessions
+        self._wakers = wakers
+        self._until_change = anyio.CancelScope()
+        self._until_closed = anyio.CancelScope()  # a hub may never answer for a conversation that is closing
+
+    def tell(self, state: str) -> None:
+        if state != self.state:
+            self.state = state
+            self._until_change.cancel()
+        if state == "closed":
+            self._until_closed.cancel()
+
+    async def run(self, origin_in: Callable[[bytes, bytes], Origin]) -> None:
+        """Until the conversation closes. `origin_in` takes its folder and its client's config folder."""
+        if self.conversation not in await self._hub.conversations():
+            self.state = self.state or "closed"
+        elif sighting := await self._look():
+            self.state = self.state or sighting.state  # whatever we were told meanwhile is no older
+            if session := await self._assign_mailbox(origin_in(sighting.folder, sighting.config_dir)):
+                await self._keep(session)
+        if self.state != "closed" and not self._until_closed.cancel_called:
+            with anyio.CancelScope() as self._until_closed:
+                await anyio.sleep_forever()
+        if session := self._sessions.held_for(self._hub.pid, self.conversation):
+            await self._sessions.end(session)
+
+    async def _look(self) -> Sighting | None:
+        with anyio.CancelScope() as self._until_closed:
+            return await self._hub.look_at(self.conversation)
+        return None
+
+    async def _assign_mailbox(self, origin: Origin) -> Session | None:
+        if self.state == "idle" and not self._sessions.held_for(origin.pid, self.conversation):
+            origin = replace(origin, follows=await self._predecessor(origin))
+        try:
+            return None if self.state == "closed" else await self._sessions.open(origin)
+        except Refused as refusal:
+            if refusal.reason != "reserved_name":
+                raise
+            log.warning("a %s session gets no mail: %s", origin.client, refusal)
+            return None
+
+    async def _predecessor(self, origin: Origin) -> str | None:
+        """A hub doesn't say which window shows what. One that has moved on to a new conversation soon drops the old."""
+        neighbours = [each for each in self._sessions.held_by(origin.pid) if each.folder == origin.folder]
+        with anyio.move_on_after(limits.DAEMON_HANDOVER) as self._until_change:
+            while neighbours:
+                if gone := [each for each in neighbours if self._sessions.at(each.mailbox) is not each]:
+                    return gone[0].record.conversation
+                await self._sessions.next_ending()
+        return None
+
+    async def _keep(self, session: Session) -> None:
+        may_wake = self._hub.may_wake()  # the settings that a session has started with are the ones that hold for it
+        try:
+            while self.state and self.state != "closed" and (waker := self._wakers.of(session)):
+                may_wake = may_wake and self._hub.may_wake()
+                session.tracked_by_daemon = True
+                waker.promise_waiter(may_wake)
+                if session.state not in ("open", self.state):
+                    waker.schedule.turn_seen()
+                self._sessions.set_state(session, self.state)
+                if await self._is_woken(waker if may_wake and self.state == "idle" else None):
+                    await self._wake(session)
+        finally:
+            session.tracked_by_daemon = False
+            if waker := self._wakers.of(session):
+                waker.promise_waiter(False)
+
+    async def _is_woken(self, waker: Waker | None) -> bool:
+        """False at the next change of state."""
+        with anyio.CancelScope() as self._until_change:
+            if waker is None:
+                await anyio.sleep_forever()
+            else:
+                await anyio.sleep(limits.DAEMON_SETTLE)
+                return await waker.wait(stay=True)
+        return False
+
+    async def _wake(self, session: Session) -> None:
+        try:
+            with anyio.CancelScope() as self._until_closed:
+                if self._hub.may_wake():
+                    await self._hub.wake(self.conversation)
+        except Refused as refusal:  # a reminder follows, unless the session has just closed
+            log.info("could not wake %s: %s", session.mailbox, refusal)

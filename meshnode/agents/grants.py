@@ -1,0 +1,154 @@
+"""The owner's grants: which mail may start a session, and the mailboxes of spawned children."""
+
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.agents.mailboxes import Mailboxes
+from meshnode.agents.sessions import Session, Sessions
+from meshnode.core import limits
+from meshnode.core.grants import Grant, child_name
+from meshnode.mesh.directory import Contacts
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Jobs
+from meshnode.runtime.owner import Journal
+from meshnode.runtime.world import World
+from meshnode.store import inbox, mailboxes, runs
+from meshnode.store.inbox import Message
+from meshnode.store.runs import Child, Run
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Grants:
+    """The owner's grants that let mail start a session, the children spawned under them, and their current runs."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        contacts: Contacts,
+        mailboxes: Mailboxes,
+        sessions: Sessions,
+    ) -> None:
+        self.by_mailbox: dict[str, Grant] = {}
+        self.children: dict[str, Child] = {}
+        self.going: dict[bytes, Run] = {}  # by request
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._contacts = contacts
+        self._mailboxes = mailboxes
+        self._sessions = sessions
+        self._remembering = Jobs(tasks, self._remember)
+
+    async def load(self) -> None:
+        """Before any session can read, since the requests of runs that have outlived the node are theirs."""
+
+        def load(db: Connection) -> None:
+            self.by_mailbox, self.children = runs.all_grants(db), runs.all_children(db)
+            self.going = {run.id: run for run in runs.going(db)}
+            inbox.lease(db, filter(None, (inbox.get(db, request) for request in self.going)))
+
+        await self._database.run(load)
+
+    def granted(self, mailbox: str) -> str | None:
+        """The mailbox whose grant this one has."""
+        name = mailbox if mailbox in self.by_mailbox or mailbox not in self.children else self.children[mailbox].parent
+        return name if name in self.by_mailbox else None
+
+    def mailboxes(self) -> list[str]:
+        return [name for name in sorted({*self.by_mailbox, *self.children}) if self.granted(name)]
+
+    def starter_of(self, mailbox: str) -> str | None:
+        return self.children[mailbox].starter if mailbox in self.children else None
+
+    def is_at_work(self, mailbox: str) -> bool:
+        return any(run.mailbox == mailbox for run in self.going.values())
+
+    def terms(self, granted: str, asker: bytes) -> Grant:
+        """A guest's run is read-only, unless its share says otherwise."""
+        grant, share = self.by_mailbox[granted], self._contacts.share_of(asker)
+        return grant.model_copy(update={"access": "read"}) if share and not share.same_access else grant
+
+    async def grant(self, mailbox: str, grant: Grant) -> None:
+        await self._mailboxes.make(mailbox)
+        earlier = self.by_mailbox.get(mailbox)
+
+        def store(db: Connection) -> None:
+            mailboxes.put(db, mailbox, grant.folder, self._world.clock.wall())
+            runs.put_grant(db, mailbox, grant)
+            if not earlier or _what_it_knows(earlier) != _what_it_knows(grant):
+                runs.forget_conversations(db, mailbox)
+
+        await self._database.run(store)
+        self._mailboxes.folders[mailbox] = self._mailboxes.folders[mailbox] or grant.folder
+        self.by_mailbox[mailbox] = grant
+        self._journal.note("grant", f"mail may start {mailbox}, with {grant.client} and {grant.access} access")
+        self._dispatcher.grants_changed()
+
+    async def revoke(self, mailbox: str) -> None:
+        await self._database.run(runs.drop_grant, mailbox)
+        self.by_mailbox.pop(mailbox, None)
+        self._journal.note("grant", f"mail may no longer start {mailbox}")
+        self._dispatcher.grants_changed()
+
+    async def conversation_to_fork(self, grant: Grant) -> str | None:
+        if not grant.fork:
+            return None
+        mailbox = self._mailboxes.current(grant.fork)
+        if (session := self._sessions.at(mailbox)) and session.record.client == grant.client:
+            return session.record.conversation
+        return await self._database.run(runs.last_conversation, mailbox, grant.client)
+
+    async def retire_children(self) -> None:
+        self._forget(await self._database.run(self._retire))
+
+    def _retire(self, db: Connection) -> list[str]:
+        return runs.retire_children(db, self._world.clock.wall() - limits.CHILD_LIFETIME)
+
+    def _forget(self, retired: list[str]) -> None:
+        for name in retired:
+            self.children.pop(name, None)
+            self._mailboxes.folders.pop(name, None)
+            self._dispatcher.grants_changed()
+
+    def add_child(self, db: Connection, changes: Changes, request: Message) -> str:
+        name, parent = child_name(request.mailbox, request.id), self.granted(request.mailbox) or request.mailbox
+        if mailboxes.exists(db, name):
+            raise Refused("not_hosted")
+        changes.retired_children += self._retire(db)
+        if sum(child.parent == parent for child in runs.all_children(db).values()) >= limits.CHILDREN:
+            raise Refused("too_many_children")
+        changes.new_children[name] = Child(parent, request.address)
+        mailboxes.put(db, name, self.by_mailbox[parent].folder, self._world.clock.wall())
+        runs.add_child(db, name, changes.new_children[name])
+        return name
+
+    def apply(self, changes: Changes) -> None:
+        """Take up the children that a committed transaction has added or retired."""
+        self._forget(changes.retired_children)
+        for name, child in changes.new_children.items():
+            self.children[name] = child
+            self._mailboxes.folders[name] = self._mailboxes.folders.get(child.parent)
+            self._dispatcher.grants_changed()
+
+    def remember_conversation(self, session: Session) -> None:
+        """Store the conversation of a session that has ended, so that a later run can be a copy of it."""
+        self._remembering.poke(session)
+
+    async def _remember(self, session: Session) -> None:
+        record = session.record
+        if record.conversation:
+            await self._database.run(runs.note_conversation, record.mailbox, record.client, record.conversation)
+
+
+def _what_it_knows(grant: Grant) -> object:
+    """A conversation that was had under other terms may hold what these don't give."""
+    return grant.client, grant.folder, grant.config_dir, grant.fork, grant.access

@@ -1,0 +1,194 @@
+"""Decides who is shown as present, which mail is admitted, and which is held for the owner."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from sqlite3 import Connection
+
+from meshnode.agents.alerts import Alerts
+from meshnode.agents.grants import Grants
+from meshnode.agents.mailboxes import Mailboxes, Readers
+from meshnode.agents.sessions import Sessions
+from meshnode.agents.waking import Wakers
+from meshnode.clients.runs import runner
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN
+from meshnode.core.controls import Holding, holding
+from meshnode.core.envelopes import Letter
+from meshnode.core.pacing import Rate
+from meshnode.core.rosters import Presence
+from meshnode.mesh.directory import Contacts, Directory
+from meshnode.mesh.members import Members
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.owner import Controls
+from meshnode.runtime.world import World
+from meshnode.store import runs, sent, totals
+from meshnode.store.inbox import Message
+from meshnode.thin.errors import Refused
+
+
+class Policy:
+    """Answers the questions that the mail has to ask of sessions, grants, shares and the owner's controls."""
+
+    def __init__(
+        self,
+        world: World,
+        controls: Controls,
+        members: Members,
+        contacts: Contacts,
+        directory: Directory,
+        mailboxes: Mailboxes,
+        readers: Readers,
+        sessions: Sessions,
+        wakers: Wakers,
+        grants: Grants,
+        alerts: Alerts,
+    ) -> None:
+        self._world = world
+        self._controls = controls
+        self._members = members
+        self._contacts = contacts
+        self._directory = directory
+        self._mailboxes = mailboxes
+        self._readers = readers
+        self._sessions = sessions
+        self._wakers = wakers
+        self._grants = grants
+        self._alerts = alerts
+        self._messages: dict[bytes, Rate] = defaultdict(partial(Rate, limits.GUEST_MESSAGES))
+        self._verdicts: dict[bytes, Rate] = defaultdict(partial(Rate, limits.OUTSIDER_VERDICTS))
+
+    # Presence
+
+    def presence(self, mailbox: str) -> Presence:
+        """Return what other agents are told of a mailbox: who is there, and whether mail would wake anyone."""
+        presence = self.session_presence(mailbox)
+        if self._controls.paused and mailbox != HUMAN:
+            return presence.model_copy(update={"state": "paused"})
+        if not presence.wakeable and self._readers.is_watched(mailbox):
+            return presence.model_copy(update={"state": "listening"})
+        if presence.state != "closed":
+            return presence
+        if self._grants.is_at_work(mailbox):
+            return presence.model_copy(update={"state": "working", "wakeable": True})
+        if self._grants.granted(mailbox) or (mailbox == HUMAN and self._alerts.are_shown):
+            return presence.model_copy(update={"wakeable": True})
+        return presence
+
+    def session_presence(self, mailbox: str) -> Presence:
+        """Return the presence of a mailbox's session or reader alone, whatever pauses, runs and alerts there are."""
+        listening = self._readers.has_listener(mailbox)
+        session = self._sessions.attached(mailbox)
+        if not (session and (waker := self._wakers.of(session))):
+            return Presence(agent=mailbox, state="listening" if listening else "closed")
+        return Presence(
+            agent=mailbox,
+            state="listening" if listening else "unresponsive" if waker.unheeded else session.state,
+            wakeable=waker.can_wake,
+            client=session.record.client,
+            account=session.account,
+        )
+
+    # Holds
+
+    def holding_at(self, mailbox: str) -> Holding:
+        """Return whose mail is held for the owner at a mailbox, given the permission mode of its session."""
+        if not (session := self._sessions.at(mailbox)):
+            return Holding()
+        strict = self._sessions.attachment(session).strict
+        return holding(session.record.mode, strict=strict, trusts_members=self._world.preferences.trust_members)
+
+    def may_hold(self, holding: Holding) -> bool:
+        """Return whether any mail at all could be held, so that most reads can skip the check."""
+        return holding != Holding() or self._controls.guests_off
+
+    def hold_reason(self, message: Message, holding: Holding) -> str | None:
+        """Return why a message must wait for the owner, or None if it may be read."""
+        reason = holding.members if message.role == "full" else holding.outsiders
+        return reason or ("guests_off" if message.role == "guest" and self._controls.guests_off else None)
+
+    # Mail that starts a run
+
+    def admit(self, db: Connection, changes: Changes, message: Message) -> tuple[Message, str | None]:
+        """Return a message as it is to be filed, and `starting` if it will start a run.
+
+        A request to spawn a session gets a new mailbox, and is refused if its sender may not spawn one.
+        """
+        admitted = self.may_start_run(message.mailbox, message.sender, message.from_agent)
+        if message.labels.spawns:
+            if not admitted:
+                raise Refused("not_hosted")
+            child = self._grants.add_child(db, changes, message)
+            return replace(message, mailbox=child, reply_to=None, quiet=False), "starting"
+        if not admitted or message.quiet or message.labels.ends_run or self._sessions.attached(message.mailbox):
+            return message, None
+        return message, "starting" if not message.reply_to or runs.follows_a_run(db, message) else None
+
+    def may_start_run(self, mailbox: str, machine: bytes, agent: str) -> bool:
+        """Return whether that agent's mail may start a run at a mailbox, by the current membership and shares."""
+        granted = self._grants.granted(mailbox)
+        if not granted or machine not in self._directory:
+            return False
+        grant = self._grants.terms(granted, machine)
+        role = "full" if machine == self._members.me else self._directory.role(machine)
+        trusted = role == "full" or grant.trusts_limited or not runner(grant.client).unconfined(grant.access)
+        if role in ("guest", "host"):
+            return trusted and self.is_shared_with(machine, mailbox) and not self._controls.guests_off
+        return trusted and grant.names(machine, agent, is_full=role == "full")
+
+    # Machines outside the mesh
+
+    def is_shared_with(self, guest: bytes, mailbox: str) -> bool:
+        share = self._contacts.share_of(guest)
+        return share is not None and mailbox in map(self._mailboxes.current, share.agents)
+
+    def takes_more(self, sender: bytes) -> bool:
+        """Each verdict is kept for good, so past this rate an envelope gets none, and waits at its sender."""
+        return self._verdicts[sender].take(self._world.clock.elapsed())
+
+    def has_room(self, db: Connection, size: int) -> bool:
+        """All outsiders together have one member's share."""
+        outsiders = {*self._contacts.guests, *self._contacts.hosts}
+        return sum(totals.of(db, "bytes", key) for key in outsiders) + size <= limits.SHARE_BYTES
+
+    def outsider_refusal(
+        self, db: Connection, sender: bytes, letter: Letter | None, mailbox: str | None, size: int
+    ) -> str | None:
+        """A mailbox that isn't shared can't be told from one that doesn't exist."""
+        may_answer = False
+        if letter and mailbox:
+            may_answer = sender in self._contacts.hosts and _has_been_asked(db, sender, letter, mailbox)
+            if not (may_answer or self.is_shared_with(sender, mailbox) or (letter.reply_to and mailbox == HUMAN)):
+                return "no_such_mailbox"
+            if letter.labels.spawns:
+                return "not_hosted"
+        if not self.has_room(db, size):
+            return "share_full"
+        if not may_answer and not self._messages[sender].take(self._world.clock.elapsed()):
+            return "guest_limit"
+        return None
+
+    def needs_approval(self, mailbox: str, recipient: bytes, *, by_person: bool) -> bool:
+        """Raises `Refused` if that mailbox may not write there at all."""
+        if self._directory.is_outsider(recipient) and (share := self._contacts.share_of(recipient)):
+            if self.is_shared_with(recipient, mailbox):
+                return not (by_person or share.auto_reply)
+            if mailbox == HUMAN:
+                return not by_person
+            if recipient not in self._contacts.hosts:
+                name = self._directory.name(recipient)
+                raise Refused(
+                    "not_shared", f"{name} is a guest, and {mailbox} is not shared with it. Nothing was sent."
+                )
+        return self._world.preferences.approve_outgoing and not by_person and recipient != self._members.me
+
+    def forget_the_gone(self) -> None:
+        for rates in (self._messages, self._verdicts):
+            for key in [key for key in rates if key not in self._directory]:
+                del rates[key]
+
+
+def _has_been_asked(db: Connection, host: bytes, letter: Letter, mailbox: str) -> bool:
+    """Our replies don't count: a host may be our guest too, and they must not outlast its share."""
+    answered = sent.get(db, letter.reply_to) if letter.reply_to else None
+    return sent.has_begun_a_thread(db, answered.from_agent if answered else mailbox, host)

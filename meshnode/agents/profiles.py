@@ -1,0 +1,129 @@
+"""What the mesh is told of each agent here: who is at its mailbox, what it works on, and what it says of itself.
+
+The project and branch that a folder belongs to, from git's own files.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from meshnode.agents.grants import Grants
+from meshnode.agents.mailboxes import Mailboxes, Readers
+from meshnode.agents.policy import Policy
+from meshnode.agents.sessions import Sessions
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN, agent_name, name_for_folder
+from meshnode.core.rosters import Profile
+from meshnode.runtime.world import World
+from meshnode.store import mailboxes
+from meshnode.store.mailboxes import Description
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Profiles:
+    """Builds what the mesh is told of each agent here: its presence, its project, and what it says of itself."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        mailboxes: Mailboxes,
+        readers: Readers,
+        sessions: Sessions,
+        grants: Grants,
+        policy: Policy,
+    ) -> None:
+        self._world = world
+        self._dispatcher = dispatcher
+        self._mailboxes = mailboxes
+        self._readers = readers
+        self._sessions = sessions
+        self._grants = grants
+        self._policy = policy
+        self._descriptions: dict[str, Description] = {}
+        self._projects: dict[str, tuple[object, Project]] = {}  # each with what it was looked up for
+
+    async def load(self) -> None:
+        self._descriptions = await self._world.database.run(mailboxes.descriptions)
+
+    def everyone(self) -> list[Profile]:
+        seen = sorted(
+            filter(self._sessions.is_seen, self._mailboxes.folders), key=lambda name: bool(self._sessions.at(name))
+        )
+        return list(map(self._profile, dict.fromkeys([*self._grants.by_mailbox, *seen][::-1])))[::-1]
+
+    async def describe(self, mailbox: str, about: str) -> None:
+        description = Description(about, self._world.clock.wall())
+        await self._world.database.run(mailboxes.describe, mailbox, description)
+        self._descriptions[mailbox] = description
+        self._dispatcher.agents_changed()
+
+    async def rename(self, old: str, typed: str) -> str:
+        new = agent_name(typed)
+        if new == old:
+            return new
+        if old == HUMAN or old in self._grants.by_mailbox or old in self._grants.children:
+            raise Refused("name_fixed", f"{old} keeps its name, since it is the owner, hosted or spawned.")
+        if self._readers.has_listener(old) or self._readers.is_watched(old):
+            raise Refused("name_in_use", f"A reader is waiting for mail as {old}. Try again when it has ended.")
+        await self._sessions.rename(old, new)
+        return new
+
+    def move_description(self, old: str, new: str) -> None:
+        if old in self._descriptions:
+            self._descriptions[new] = self._descriptions.pop(old)
+
+    def _profile(self, mailbox: str) -> Profile:
+        session = self._sessions.attached(mailbox)
+        description = self._descriptions.get(mailbox, Description("", 0))
+        folder = (session and session.record.folder) or self._mailboxes.folders.get(mailbox)
+        state_at = session.state_at if session else 0
+        # A branch is looked up again when its session does something, so that an idle node reads no files.
+        if self._projects.get(mailbox, [None])[0] != (folder, state_at):
+            self._projects[mailbox] = (folder, state_at), project_at(folder)
+        project = self._projects[mailbox][1]
+        return Profile(
+            **dict(self._policy.presence(mailbox)),
+            state_at=max(0, int(state_at)),
+            hosted=bool(self._grants.granted(mailbox)),
+            project=project.name,
+            branch=project.branch if session else None,
+            about=description.about or None,
+            about_at=max(0, int(description.written_at)),
+        )
+
+
+_LINE_BYTES = 4096
+
+
+class Project(NamedTuple):
+    name: str | None = None
+    branch: str | None = None
+
+
+def project_at(folder: bytes | None) -> Project:
+    """A worktree belongs to the project of its repository. A folder outside any is a project itself."""
+    if not folder:
+        return Project()
+    path = Path(os.fsdecode(folder))
+    # A repository of dotfiles at the home folder is not the project of all that is below it.
+    for top in (each for each in (path, *path.parents) if each == path or each != Path.home()):
+        with suppress(OSError, ValueError):
+            git = top / ".git"
+            if git.is_file():
+                git = top / _line(git).removeprefix("gitdir: ")
+            head = _line(git / "HEAD")
+            common = (git / _line(git / "commondir")).resolve() if (git / "commondir").is_file() else top / ".git"
+            name = common.parent.name if common.name.startswith(".") else common.name.removesuffix(".git")
+            branch = head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else head[:12]
+            return Project(name_for_folder(name), branch[: limits.BRANCH_CHARACTERS] or None)
+    return Project(name_for_folder(path.name))
+
+
+def _line(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.readline(_LINE_BYTES).decode(errors="replace").strip()

@@ -1,0 +1,300 @@
+"""Wakes one session when it has unread mail: through its waiter, or by ringing its bell to get one."""
+
+import logging
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.agents.mailboxes import Readers
+from meshnode.agents.sessions import Origin, Session, Sessions
+from meshnode.core import limits
+from meshnode.core.pacing import Turns, WakeSchedule
+from meshnode.runtime.jobs import Signal, Signals
+from meshnode.runtime.owner import Controls, Journal
+from meshnode.runtime.world import Process, World
+from meshnode.store import inbox
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+
+class _Waiter:
+    def __init__(self) -> None:
+        self.released = anyio.Event()
+        self.woken = False
+
+
+class Waker:
+    """Wakes one session when it has unread mail: through its waiter, or by ringing its bell to get one."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        controls: Controls,
+        turns: Turns,
+        readers: Readers,
+        sessions: Sessions,
+        session: Session,
+    ) -> None:
+        self.schedule = WakeSchedule()
+        self.unheeded = False  # every reminder has been given, and the mail is still unread
+        self._world = world
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._controls = controls
+        self._turns = turns
+        self._readers = readers
+        self._sessions = sessions
+        self._session = session
+        self._scope = anyio.CancelScope()
+        self._changed = Signal()
+        self._waiter: _Waiter | None = None
+        self._next_waiter = anyio.Event()
+        self._announced = 0  # the wake sequence of the newest mail that a wake has been given for
+        # A client daemon has shown that a session has the tools before it waits for it.
+        self._tools_ready_at = anyio.current_time() + (0 if session.record.shared else limits.TOOLS_WAIT)
+        self._rung_at = -math.inf
+        self._unanswered_rings = 0
+        self._waiter_promised = False
+
+    @property
+    def may_wake(self) -> bool:
+        return self._sessions.attachment(self._session).reach == "wake" and not self._controls.paused
+
+    @property
+    def can_wake(self) -> bool:
+        if not self.may_wake:
+            return False
+        if self._waiter or self._waiter_promised:
+            return True
+        return self._unanswered_rings < limits.BELL_TRIES and self._has_bell()
+
+    def promise_waiter(self, promised: bool) -> None:
+        """Says whether one will come by itself whenever the session is idle."""
+        self._waiter_promised = promised
+        self._dispatcher.agents_changed()
+
+    def look_again(self) -> None:
+        self._changed.notify()
+
+    def tools_listed(self, at: float) -> None:
+        """A turn that starts before this would find no `inbox` tool."""
+        self._tools_ready_at = min(self._tools_ready_at, at + limits.TOOLS_SETTLE)
+        self.look_again()
+
+    async def wait(self, *, stay: bool) -> bool:
+        """Whether this waiter is to wake its session. The newest is the only one. It needn't `stay` to be asked."""
+        self._release_waiter()
+        self._waiter = waiter = _Waiter()
+        self._unanswered_rings = 0
+        self._next_waiter.set()
+        self._next_waiter = anyio.Event()
+        self._dispatcher.agents_changed()
+        self.look_again()
+        try:
+            with anyio.move_on_after(math.inf if stay else limits.BRIEF_WAIT):
+                await waiter.released.wait()
+            return waiter.woken
+        finally:
+            if self._waiter is waiter:
+                self._waiter = None
+                self.look_again()
+            self._dispatcher.agents_changed()
+
+    async def finds_waiter(self) -> bool:
+        """Rings for one if need be. A waiter that finds no mail starts no turn."""
+        if self._waiter or self._waiter_promised:
+            return True
+        came = self._next_waiter
+        if self._has_bell():
+            self._world.bells.ring(self._session.record.pid)
+        with anyio.move_on_after(limits.DOCTOR_WAIT):
+            await came.wait()
+        return came.is_set()
+
+    async def wakes_at_turn_end(self) -> bool:
+        """For a session that no waiter can wake: whether its turn is to go on, for mail that is new to it."""
+        mailbox = self._session.mailbox
+        newest = await self._world.database.read_only(inbox.newest_wake_sequence, mailbox, self._readers.awaited())
+        if self.can_wake or not self.may_wake or newest <= self._announced or self._readers.has_listener(mailbox):
+            return False
+        await self._count_wake(anyio.current_time(), newest)
+        return True
+
+    def stop(self) -> None:
+        self._scope.cancel()
+        self._release_waiter()
+
+    async def run(self) -> None:
+        with self._scope:
+            while True:
+                await self._watch(self._session.mailbox)
+
+    async def _watch(self, mailbox: str) -> None:
+        """Until its session is renamed."""
+        with self._readers.mail_changed.watch(mailbox) as self._changed:
+            while mailbox == self._session.mailbox:
+                try:
+                    next_look = await self._step()
+                except Exception:  # a session must not go deaf for one fault
+                    log.exception("could not look for mail to wake for")
+                    next_look = anyio.current_time() + limits.RETRY_LONGEST
+                await self._changed.wait(next_look - anyio.current_time())
+
+    async def _step(self) -> float:
+        """Does what is due, and returns when to look again."""
+        mailbox, readers = self._session.mailbox, self._readers
+        if readers.has_listener(mailbox) or not ((self._waiter or self._has_bell()) and self.may_wake):
+            return math.inf
+        newest = await self._world.database.read_only(inbox.newest_wake_sequence, mailbox, readers.awaited())
+        now, new_mail = anyio.current_time(), newest > self._announced
+        due = max(self.schedule.due(new_mail=new_mail), self._tools_ready_at) if newest else math.inf
+        if self.unheeded != (newest > 0 and due == math.inf):
+            self.unheeded = not self.unheeded
+            self._dispatcher.agents_changed()
+        if now < due:
+            return due
+        if not self.may_wake:
+            return math.inf
+        if not self._waiter:
+            return self._ring(now)
+        self._waiter.woken = True
+        self._release_waiter()
+        await self._count_wake(now, newest)
+        return now
+
+    async def _count_wake(self, now: float, newest: int) -> None:
+        mailbox = self._session.mailbox
+        self.schedule.woken(now, new_mail=newest > self._announced)
+        log.info("woke %s", mailbox)
+        self._journal.note("wake", mailbox)
+        announced, self._announced = self._announced, max(self._announced, newest)
+        for machine, agent in await self._world.database.run(inbox.correspondents, mailbox, announced):
+            self._turns.count(mailbox, machine, agent, self._world.clock.elapsed())
+
+    def _has_bell(self) -> bool:
+        return not self._session.record.shared and self._world.bells.exists(self._session.record.pid)
+
+    def _ring(self, now: float) -> float:
+        given_up = self._unanswered_rings >= limits.BELL_TRIES
+        pause = limits.RETRY_LONGEST if given_up else limits.BELL_INTERVAL
+        if now >= self._rung_at + pause:
+            self._world.bells.ring(self._session.record.pid)
+            self._rung_at = now
+            self._unanswered_rings += 1
+            self._dispatcher.agents_changed()
+        return self._rung_at + pause
+
+    def _release_waiter(self) -> None:
+        if self._waiter:
+            self._waiter.released.set()
+            self._waiter = None
+
+
+class Wakers:
+    """Keeps a `Waker` for each live session, and passes on to it what the session's hooks and pipe report."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        controls: Controls,
+        turns: Turns,
+        readers: Readers,
+        sessions: Sessions,
+    ) -> None:
+        self.turn_ended = Signals[int]()  # by the client's pid
+        self._world = world
+        self._tasks = tasks
+        self._sessions = sessions
+        self._new_waker = partial(Waker, world, dispatcher, journal, controls, turns, readers, sessions)
+        self._by_mailbox: dict[str, Waker] = {}
+        self._listed_early: dict[Process, float] = {}  # a client can list our tools before its first hook
+
+    def at(self, mailbox: str) -> Waker | None:
+        return self._by_mailbox.get(mailbox)
+
+    def of(self, session: Session) -> Waker | None:
+        """Return the session's waker, or None once the session has ended."""
+        return self._by_mailbox[session.mailbox] if self._sessions.at(session.mailbox) is session else None
+
+    def add(self, session: Session) -> None:
+        self._by_mailbox[session.mailbox] = waker = self._new_waker(session)
+        if session.process in self._listed_early:
+            waker.tools_listed(self._listed_early.pop(session.process))
+        self._tasks.start_soon(waker.run)
+
+    def drop(self, session: Session) -> None:
+        self._by_mailbox.pop(session.mailbox).stop()
+        if not self._world.processes.find(session.record.pid):  # or its pid, and the bell, are another's by now
+            self._world.bells.remove(session.record.pid)
+
+    def rename(self, old: str, new: str) -> None:
+        if waker := self._by_mailbox.pop(old, None):
+            self._by_mailbox[new] = waker
+            waker.look_again()
+
+    def look_again(self, mailbox: str | None = None) -> None:
+        """Have the waker of a mailbox, or else every waker, work out again whether a wake is due."""
+        for waker in filter(None, [self.at(mailbox)] if mailbox else self._by_mailbox.values()):
+            waker.look_again()
+
+    def inbox_read(self, mailbox: str) -> None:
+        if waker := self.at(mailbox):
+            waker.schedule.inbox_read(anyio.current_time())
+
+    def tools_listed(self, pid: int) -> None:
+        """Note that a client has listed our tools, after which a woken session can call `inbox`."""
+        process = self._world.processes.find(pid)
+        if session := self._sessions.of(process):
+            self._by_mailbox[session.mailbox].tools_listed(anyio.current_time())
+        elif process:
+            alive = {p: at for p, at in self._listed_early.items() if self._world.processes.find(p.pid) == p}
+            self._listed_early = {process: anyio.current_time(), **alive}
+
+    def turn_seen(self, session: Session, *, ended: bool) -> None:
+        """Note that a session has begun or ended a turn."""
+        if waker := self.at(session.mailbox):
+            waker.schedule.turn_seen()
+            waker.look_again()
+        # Sessions of one process can share a pipe, and the reads of one that is still at work may yet be cancelled.
+        others = [each for each in self._sessions.held_by(session.record.pid) if each is not session]
+        if ended and all(each.state == "idle" for each in others):
+            self.turn_ended.notify(session.record.pid)
+
+    async def wait(self, origin: Origin, state: str | None, *, stay: bool) -> bool:
+        """Hold a waiter's call until its session is to be woken, and return whether it is."""
+        session = await self._sessions.open(origin)
+        if state and session.state == "open":  # we have restarted since the hook that armed this waiter
+            self._sessions.set_state(session, state)
+        waker = self.at(session.mailbox)
+        return await waker.wait(stay=stay) if waker else False
+
+    async def wakes_at_turn_end(self, session: Session) -> bool:
+        """Return whether a turn that is ending should go on for new mail, since nothing could wake it later."""
+        waker, record = self.of(session), session.record
+        if (
+            waker is None
+            or waker.can_wake
+            or self._sessions.holder(record.client, record.pid, record.config_dir).one_off
+        ):
+            return False
+        if goes_on := await waker.wakes_at_turn_end():
+            self._sessions.set_state(session, "working")
+        return goes_on
+
+    async def finds_waiter(self, session: Session) -> bool:
+        waker = self.at(session.mailbox)
+        return await waker.finds_waiter() if waker else False
+
+    def has_pipe(self, session: Session) -> bool:
+        return session.record.pid in self.turn_ended  # each pipe watches for the end of a turn

@@ -1,0 +1,95 @@
+"""Petitions and their rulings: signed and sealed, since they may pass through a third machine.
+
+Each petition spends a ticket that its addressee has given out, so none can be played again or overtake a later one.
+"""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, ClassVar
+
+import anyio
+
+from meshnode.core import limits
+from meshnode.core.claims import ClaimRequest, Ruling
+from meshnode.core.identity import Signed, Statement, digest, seal, verify
+from meshnode.core.wire import Key, Wire, decode, encode
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import Confide, Outcome
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Note(Statement):
+    label: ClassVar[str] = "note"
+
+    author: Key
+    addressee: Key
+    nonce: Key | None = None  # of a petition
+    answers: Key | None = None  # or the digest of one
+    ticket: Key | None = None  # to spend, or for the next petition
+    sealed: bytes = b""  # empty in answer to a ticket that was not good
+
+    @property
+    def signer(self) -> bytes:
+        return self.author
+
+
+class ClaimChannel:
+    """Carries claim requests and their rulings between machines, signed and sealed."""
+
+    def __init__(self, world: World, dispatcher: "Dispatcher", members: Members, routes: Routes) -> None:
+        self._dispatcher = dispatcher
+        self._members = members
+        self._routes = routes
+        self._random = world.random
+        self._given: dict[bytes, bytes] = {}
+        self._received: dict[bytes, bytes | None] = {}
+        self._asking: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)
+
+    async def ask(self, machine: bytes, claim_request: ClaimRequest) -> Ruling:
+        with anyio.move_on_after(limits.RULING_WAIT):
+            async with self._asking[machine]:
+                if answer := await self._exchange(machine, claim_request) or await self._exchange(
+                    machine, claim_request
+                ):
+                    return decode(Ruling, self._members.identity.unseal(answer))
+        raise Refused("no_answer")
+
+    async def _exchange(self, machine: bytes, claim_request: ClaimRequest) -> bytes:
+        if machine not in self._members:
+            raise Refused("no_route")
+        asked = self._write(
+            machine, claim_request, nonce=self._random.randbytes(32), ticket=self._received.get(machine)
+        )
+        answer = self._read((await self._routes.ask(machine, Confide(note=asked))).note)
+        if (answer.author, answer.answers) != (machine, digest("note", asked.body)):
+            raise Refused("malformed")
+        self._received[machine] = answer.ticket
+        return answer.sealed
+
+    async def serve(self, request: Confide, bearer: bytes) -> Outcome:
+        note, ruling = self._read(request.note), None
+        is_fresh = note.nonce and note.ticket and note.ticket == self._given.get(note.author)
+        if is_fresh or note.author not in self._given:
+            self._given[note.author] = self._random.randbytes(32)
+        if is_fresh:
+            claim_request = decode(ClaimRequest, self._members.identity.unseal(note.sealed))
+            ruling = await self._dispatcher.claim_actions[claim_request.action](note.author, claim_request)
+        answers = digest("note", request.note.body)
+        return Outcome(note=self._write(note.author, ruling, answers=answers, ticket=self._given[note.author]))
+
+    def _write(self, addressee: bytes, content: Wire | None, **fields: bytes | None) -> Signed:
+        members = self._members
+        sealed = seal(members.card(addressee), encode(content)) if content else b""
+        return members.identity.sign(Note(author=members.me, addressee=addressee, sealed=sealed, **fields))
+
+    def _read(self, signed: Signed | None) -> Note:
+        note = verify(Note, signed) if signed else None
+        if not note or note.addressee != self._members.me:
+            raise Refused("malformed")
+        if note.author not in self._members:
+            raise Refused("not_a_member")
+        return note

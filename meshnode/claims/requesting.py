@@ -1,0 +1,170 @@
+"""Asks for claims on behalf of this machine's agents, gives them back, and tells an agent when its turn has come."""
+
+from collections import defaultdict
+from dataclasses import replace
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.agents.sessions import Sessions
+from meshnode.claims.channel import ClaimChannel
+from meshnode.core.claims import ClaimRequest, Party, Ruling
+from meshnode.core.wording import age_in_words
+from meshnode.mail.notices import Postmaster
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Jobs, Signals
+from meshnode.runtime.world import World
+from meshnode.store import claims, mailboxes
+from meshnode.store.claims import ClaimIntent
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class ClaimRequester:
+    """Asks for claims for this machine's agents, gives them back, and tells an agent when its turn has come."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        members: Members,
+        sessions: Sessions,
+        routes: Routes,
+        postmaster: Postmaster,
+        channel: ClaimChannel,
+    ) -> None:
+        self.turns = Signals[tuple[bytes, str, str]]()  # by machine, name and mailbox, for callers that wait
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._members = members
+        self._sessions = sessions
+        self._routes = routes
+        self._postmaster = postmaster
+        self._channel = channel
+        self._dealing: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)
+        self._owed: set[bytes] = set()  # machines that are to hear of claims given up
+        self._ending = Jobs(tasks, self._end_with_session)
+        self._returning = Jobs(tasks, self._give_back)
+        self._checking = Jobs(tasks, self._forget_lapsed)
+
+    async def start(self) -> None:
+        for intent in await self._database.run(claims.all_intents):
+            mailbox = await self._database.run(mailboxes.current_name, intent.agent)
+            if intent.given_up:
+                self._owe(intent.machine)
+            elif intent.of_session and not self._sessions.at(mailbox):
+                self._ending.poke(mailbox)
+
+    async def take(self, machine: bytes, claim_request: ClaimRequest, *, of_session: bool) -> Ruling:
+        """The stake is on disk first. If no ruling comes it is given up, in case the claim was granted."""
+        async with self._dealing[machine]:
+            earlier = await self._database.run(claims.find_intent, machine, claim_request.name, claim_request.agent)
+            intent = ClaimIntent(
+                machine, claim_request.name, earlier.agent if earlier else claim_request.agent, of_session
+            )
+            await self._database.run(claims.put_intent, intent)
+            try:
+                ruling = await self._channel.ask(machine, claim_request.model_copy(update={"agent": intent.agent}))
+            except BaseException:
+                if not earlier or earlier.given_up:
+                    await self.give_up(intent)
+                raise
+            if ruling.state not in ("granted", "waiting"):
+                await self._database.run(claims.drop_intent, intent)
+            return ruling
+
+    async def release(self, machine: bytes, name: str, mailbox: str) -> Ruling | None:
+        """None if that machine can't be told just now. It is told as soon as it can be."""
+        async with self._dealing[machine]:
+            intent = await self._database.run(claims.find_intent, machine, name, mailbox)
+            if intent:
+                await self.give_up(intent)
+            try:
+                return await self._return(intent or ClaimIntent(machine, name, mailbox))
+            except Refused:
+                if not intent:
+                    raise
+                return None
+
+    async def give_up(self, intent: ClaimIntent) -> None:
+        await self._database.run(claims.put_intent, replace(intent, given_up=True))
+        self._owe(intent.machine)
+
+    def release_with_session(self, mailbox: str) -> None:
+        """Give back the claims of a session that has ended."""
+        self._ending.poke(mailbox)
+
+    def retry_releases(self, machine: bytes) -> None:
+        """Send a machine the releases that it has missed while it was away."""
+        if machine in self._owed:
+            self._returning.poke(machine)
+
+    def _owe(self, machine: bytes) -> None:
+        self._owed.add(machine)
+        self._returning.poke(machine)
+
+    async def _return(self, intent: ClaimIntent) -> Ruling:
+        ruling = await self._channel.ask(
+            intent.machine, ClaimRequest(action="release", name=intent.name, agent=intent.agent)
+        )
+        await self._database.run(claims.drop_intent, intent)
+        return ruling
+
+    async def _end_with_session(self, mailbox: str) -> None:
+        for machine in sorted(await self._database.run(claims.give_up_with_session, mailbox)):
+            self._owe(machine)
+
+    async def _give_back(self, machine: bytes) -> None:
+        async with self._dealing[machine]:
+            if self._routes.exists(machine):
+                for intent in await self._intents_at(machine):
+                    if intent.given_up:
+                        await self._return(intent)
+
+    async def _forget_lapsed(self, machine: bytes) -> None:
+        """By asking, since word of a lapse may have crossed a new claim."""
+        async with self._dealing[machine]:
+            if self._routes.exists(machine):
+                standings = (await self._channel.ask(machine, ClaimRequest(action="list"))).claims
+                parties = {claim.name: [claim.holder, *claim.waiting] for claim in standings}
+                for intent in await self._intents_at(machine):
+                    if Party(machine=self._members.me, agent=intent.agent) not in parties.get(intent.name, ()):
+                        await self._database.run(claims.drop_intent, intent)
+
+    async def _intents_at(self, machine: bytes) -> list[ClaimIntent]:
+        return [intent for intent in await self._database.run(claims.all_intents) if intent.machine == machine]
+
+    async def hear(self, machine: bytes, news: ClaimRequest) -> Ruling:
+        changes = Changes()
+        claim, occasion = f"{news.name}@{self._members.name(machine)}", f"claim {news.serial}"
+
+        def tell(db: Connection) -> tuple[bytes, str, str] | None:
+            mailbox = mailboxes.current_name(db, news.agent)
+            intent = claims.find_intent(db, machine, news.name, mailbox)
+            if not intent or intent.given_up:
+                return None
+            claims.put_intent(db, replace(intent, notice=None))
+            if news.action == "lapsed":
+                text = f"{mailbox} no longer holds the claim {claim}: it has expired, or that machine's owner ended it."
+                self._postmaster.tell(db, changes, mailbox, text, occasion, quiet=True)
+            elif (machine, news.name, mailbox) not in self.turns:
+                text = f"It is your turn: you hold the claim {claim} for {age_in_words(news.seconds)}."
+                notice = self._postmaster.tell(
+                    db, changes, mailbox, f"{text} Release it when you are done.", occasion, about=claim
+                )
+                claims.note_intent_told(db, intent, notice)
+            return machine, news.name, mailbox
+
+        if told := await self._database.run(tell):
+            self.turns.notify(told)
+            self._dispatcher.after_commit(changes)
+        if news.action == "lapsed":
+            self._checking.poke(machine)
+        return Ruling(state="noted" if told else "not_held")

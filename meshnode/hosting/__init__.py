@@ -1,0 +1,1 @@
+"""Runs: the sessions that mail starts when the owner has allowed it."""

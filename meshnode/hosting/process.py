@@ -1,0 +1,145 @@
+"""A run as the system has it: a folder of the node's, and a watchdog process that holds the lock in it."""
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from meshnode.clients.runs import Launch, Order
+from meshnode.core import limits
+from meshnode.core.grants import Grant
+from meshnode.thin.errors import Refused
+from meshnode.thin.home import Home
+from meshnode.thin.launch import thin_command
+
+_NOT_INHERITED = ("MESHNODE", "CLAUDE", "ANTHROPIC", "CODEX", "OPENAI", "GEMINI", "TMUX=")
+
+
+class RunProcess:
+    def __init__(self, home: Home, request: bytes) -> None:
+        self._home = home
+        self._request = request
+        self._folder = Path(home.runs, request.hex())
+        self._watchdog: subprocess.Popen[bytes] | None = None  # unless an earlier node started it
+
+    def order(self, grant: Grant, *, interactive: bool, resume: str | None, fork: str | None) -> Order:
+        (self._folder / "scratch").mkdir(parents=True, exist_ok=True)
+        return Order(
+            program=os.fsdecode(grant.program),
+            folder=Path(os.fsdecode(grant.folder)),
+            config_dir=Path(os.fsdecode(grant.config_dir)) if grant.config_dir else None,
+            access=grant.access,
+            prompt=grant.prompt(interactive=interactive),
+            scratch=self._folder / "scratch",
+            pipe=thin_command("pipe", self._home, "run", self._request.hex()),
+            resume=resume,
+            fork=fork,
+        )
+
+    def start(self, grant: Grant, launch: Launch) -> None:
+        watchdog = [sys.executable, "-I", "-m", "meshnode.hosting.watchdog", str(self._folder), str(grant.seconds)]
+        with self._open("lock") as lock, self._open("output") as output, self._open("errors") as errors:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._watchdog = subprocess.Popen(
+                [*watchdog, *launch.command],
+                cwd=grant.folder,
+                env=_environment(grant, launch) | {"MESHNODE_RUN": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+
+    async def start_in_tmux(self, grant: Grant, launch: Launch, agent: str) -> None:
+        # To tmux, an argument that ends in a semicolon ends the command.
+        command = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in launch.command]
+        environment = _environment(grant, launch) | {"MESHNODE_HOME": self._home.path}
+        await _tmux(agent, ["new-session", "-d", "-x", "160", "-y", "50", *command], environment, grant.folder)
+
+    async def end_in_tmux(self, grant: Grant, agent: str) -> None:
+        with suppress(Refused):
+            await _tmux(agent, ["kill-server"], _environment(grant, Launch([])), b"/")
+
+    def was_started(self) -> bool:
+        return (self._folder / "lock").exists()
+
+    def is_going(self) -> bool:
+        if self._watchdog:
+            return self._watchdog.poll() is None
+        with suppress(FileNotFoundError), (self._folder / "lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def stop(self) -> None:
+        """Does nothing while the watchdog is still starting, so ask until it has gone."""
+        if pid := self._read("pid"):
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGTERM)
+
+    def ending(self) -> tuple[str, str]:
+        """As the watchdog has recorded it, with its detail. Empty if the watchdog was killed or never ran."""
+        how, _, detail = self._read("ending").partition(" ")
+        if not how and self._watchdog:
+            with suppress(OSError):
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+        return how, detail
+
+    def printed(self) -> tuple[str, str]:
+        return self._read("output"), self._read("errors")
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _open(self, name: str) -> BinaryIO:
+        return (self._folder / name).open("wb")
+
+    def _read(self, name: str) -> str:
+        """Of a long one, the lines at its start and at its end."""
+        with suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
+            start = file.read(limits.RUN_OUTPUT_BYTES)
+            if (skipped := os.fstat(file.fileno()).st_size - 2 * limits.RUN_OUTPUT_BYTES) > 0:
+                file.seek(skipped, os.SEEK_CUR)
+                start += b"\n"
+            return (start + file.read(limits.RUN_OUTPUT_BYTES)).decode(errors="replace")
+        return ""
+
+
+def clear_all_but(home: Home, requests: Collection[bytes], children: Collection[str]) -> None:
+    """An interactive child may still be using its own."""
+    kept = (*(request.hex() for request in requests), *(name.rpartition("-")[2] for name in children))
+    for folder in Path(home.runs).glob("*"):
+        if not folder.name.startswith(kept):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def attach_command(agent: str) -> str:
+    return f"tmux -L meshnode-{agent} attach"
+
+
+async def _tmux(agent: str, arguments: list[str], environment: dict[str, str], folder: bytes) -> None:
+    """Each has a server of its own, since a server gives all its sessions one environment."""
+    command = ["tmux", "-u", "-L", f"meshnode-{agent}", *arguments]
+    with anyio.fail_after(limits.CLIENT_COMMAND_TIMEOUT):
+        done = await anyio.run_process(
+            command, stdin=subprocess.DEVNULL, env=environment, cwd=folder, check=False, start_new_session=True
+        )
+    if done.returncode:
+        raise Refused("client_failed", f"tmux failed: {done.stderr.decode(errors='replace').strip()}")
+
+
+def _environment(grant: Grant, launch: Launch) -> dict[str, str]:
+    """The node may have been started from any session, whose account is not the grant's."""
+    inherited = {name: value for name, value in os.environ.items() if not f"{name}=".startswith(_NOT_INHERITED)}
+    return inherited | {name: os.fsdecode(value) for name, value in grant.environment.items()} | launch.environment

@@ -1,0 +1,239 @@
+"""Takes one run from its start to its answer."""
+
+import logging
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from meshnode.agents.grants import Grants
+from meshnode.agents.sessions import Sessions
+from meshnode.clients.runs import Ending, runner
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN
+from meshnode.core.envelopes import Labels
+from meshnode.core.grants import Grant
+from meshnode.core.identity import digest
+from meshnode.hosting.process import RunProcess, attach_command
+from meshnode.mail.notices import Postmaster
+from meshnode.mail.outbox import Draft, Outbox
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.members import Members
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.owner import Journal
+from meshnode.runtime.world import World
+from meshnode.store import inbox, runs, verdicts
+from meshnode.store.runs import Run
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+_FAILURES = {
+    "unstarted": "The session could not be started: {}",
+    "failed": "The session ended without an answer: {}",
+    "timeout": "The session was stopped, since it reached the time limit that its owner has set.",
+    "interrupted": "The session was cut off when its machine or node stopped. It may have done part of the work, so "
+    "it was not started again. Send the request again if you still want it.",
+    "paused": "The session was stopped, since its owner has paused meshnode. Send the request again later.",
+    "revoked": "The session was stopped, since its owner no longer allows it.",
+}
+
+
+class _Result(NamedTuple):
+    outcome: str  # answered, interactive, cancelled, or one of the failures
+    text: str = ""
+    conversation: str | None = None
+
+
+@dataclass
+class ActiveRun:
+    """One run that this node is seeing through, and how far it has got."""
+
+    run: Run
+    process: RunProcess
+    is_new: bool  # it has yet to be started
+    stopped_as: str | None = None
+    result: _Result | None = None
+
+    def stop(self, outcome: str) -> None:
+        self.stopped_as = self.stopped_as or outcome
+
+
+class RunSupervisor:
+    """Sees a run through from its start to its answer. Each step can be repeated, after a full disk or a restart."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        members: Members,
+        directory: Directory,
+        sessions: Sessions,
+        grants: Grants,
+        postmaster: Postmaster,
+        outbox: Outbox,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._members = members
+        self._directory = directory
+        self._sessions = sessions
+        self._grants = grants
+        self._postmaster = postmaster
+        self._outbox = outbox
+
+    async def see_through(self, active: ActiveRun) -> None:
+        if active.is_new:
+            active.result = await self._start(active)
+        active.result = result = active.result or await self._await_end(active)
+        if result.outcome not in ("interactive", "cancelled"):
+            await self._answer(active, result)
+        await self._record(active, result)
+        cause = result.text[: limits.FAILURE_CHARACTERS] if result.outcome in _FAILURES else ""
+        log.info("the run of %s for %s: %s %r", active.run.mailbox, active.run.id.hex(), result.outcome, cause)
+        if result.outcome != "interactive":
+            active.process.clear()
+
+    async def _start(self, active: ActiveRun) -> _Result | None:
+        """None while it goes on."""
+        run = active.run
+        request, resume = await self._database.run(lambda db: (inbox.get(db, run.id), runs.conversation_with(db, run)))
+        if not request or run.granted not in self._grants.by_mailbox:
+            return _Result("revoked")
+        grant = self._grants.terms(run.granted, run.sender)
+        fork = None if resume else await self._grants.conversation_to_fork(grant)
+        interactive, active.is_new = grant.interactive and request.labels.spawns, False
+        try:
+            if grant.fork and not (resume or fork):
+                raise Refused("no_session", "The session that it is to be a copy of is not known.")
+            order = active.process.order(grant, interactive=interactive, resume=resume, fork=fork)
+            client = runner(run.client)  # which may run its program to find out about it
+            if interactive:
+                launch = await anyio.to_thread.run_sync(client.launch_interactive, order, run.mailbox)
+                await active.process.start_in_tmux(grant, launch, run.mailbox)
+                return await self._await_session(active, grant)
+            active.process.start(grant, await anyio.to_thread.run_sync(client.launch, order))
+        except (Refused, OSError) as error:
+            return _Result("unstarted", getattr(error, "strerror", None) or str(error), resume)
+        return None
+
+    async def _await_session(self, active: ActiveRun, grant: Grant) -> _Result:
+        # It reads its mail as any session does.
+        await self._database.run(inbox.release_id, active.run.id)
+        with anyio.move_on_after(limits.INTERACTIVE_START):
+            while not active.stopped_as:
+                if self._sessions.at(active.run.mailbox):
+                    return _Result("interactive")
+                await anyio.sleep(limits.RUN_POLL)
+        await active.process.end_in_tmux(grant, active.run.mailbox)
+        why = "It did not reach the self._office. Its client may not be connected, or may have stopped at a question."
+        return _Result(active.stopped_as or "unstarted", why)
+
+    async def _await_end(self, active: ActiveRun) -> _Result:
+        if self._sessions.at(active.run.mailbox) and not active.process.was_started():
+            await self._database.run(inbox.release_id, active.run.id)
+            return _Result("interactive")
+        while active.process.is_going():
+            if active.stopped_as:
+                active.process.stop()
+            await anyio.sleep(limits.RUN_POLL)
+        how, detail = active.process.ending()
+        ending = await anyio.to_thread.run_sync(lambda: runner(active.run.client).ending(*active.process.printed()))
+        return _result(active.stopped_as, how, detail, ending)
+
+    async def _answer(self, active: ActiveRun, result: _Result) -> None:
+        run, members = active.run, self._members
+        if run.sender not in self._directory or members.me not in members:
+            return
+        failure = None if result.outcome == "answered" else result.outcome
+        # A client's error may name an account or a path.
+        is_outsider = self._directory.is_outsider(run.sender)
+        cause = "ask its owner why." if is_outsider else result.text[: limits.FAILURE_CHARACTERS]
+        text = f"meshnode: {_FAILURES[failure].format(cause)}" if failure else result.text
+        draft = Draft(
+            stamp=digest("answer", run.id, 16),
+            from_agent=run.mailbox,
+            conversation=runs.TO_ASKER,
+            recipient=run.sender,
+            to_agent=run.from_agent,
+            text=_within_limit(text),
+            reply_to=run.id,
+            labels=Labels(ends_run=True, failure=failure),
+        )
+        try:
+            await self._outbox.commit(draft)
+        except Refused as refusal:
+            if refusal.reason != "not_shared":  # its guest may no longer hear from it
+                raise
+
+    async def _record(self, active: ActiveRun, result: _Result) -> None:
+        run = active.run
+
+        def record(db: Connection, changes: Changes) -> None:
+            changes.mailboxes.add(run.mailbox)
+            changes.senders.add(run.sender)
+            was_shown = (runs.get(db, run.id) or run).shown
+            goes_on = (result.conversation or runs.conversation_with(db, run)) if was_shown else None
+            runs.end(db, run.id, result.outcome, goes_on if result.outcome != "unstarted" else result.conversation)
+            self._journal.write(db, "run", f"of {run.mailbox} for {run.address}: {result.outcome}")
+            if result.outcome in _FAILURES and result.text and self._directory.is_outsider(run.sender):
+                cause = result.text[: limits.FAILURE_CHARACTERS]
+                self._postmaster.tell_owner(
+                    db, changes, f"A run of {run.mailbox} for {run.address} has failed: {cause}"
+                )
+            if result.outcome == "interactive":
+                started = f"{run.address} has started the session {run.mailbox}"
+                self._postmaster.tell(
+                    db, changes, HUMAN, f"{started}. To see it: {attach_command(run.mailbox)}", "spawned"
+                )
+            else:
+                self._settle_request(db, run, result.outcome, was_shown=was_shown)
+
+        await self._dispatcher.commit(record)
+
+    def _settle_request(self, db: Connection, run: Run, outcome: str, *, was_shown: bool) -> None:
+        """A request that the run never read is left for the next session that a person opens."""
+        inbox.release_id(db, run.id)
+        if not (request := inbox.get(db, run.id)) or request.state != "unread":
+            return
+        if request.principal == "guest" and run.sender not in self._directory:
+            inbox.withdraw(db, run.id)
+            return
+        if outcome == "cancelled":
+            inbox.withdraw(db, run.id)
+            verdicts.give(db, run.id, run.sender, "cancelled", reason="run_stopped")
+        elif was_shown:
+            inbox.move(db, request, "read", self._world.clock.wall())
+        elif request.labels.spawns:  # no session will ever be opened under that name
+            inbox.withdraw(db, run.id)
+            verdicts.give(db, run.id, run.sender, "refused", reason="not_spawned")
+        else:
+            verdicts.give(db, run.id, run.sender, "delivered", mailbox=run.mailbox)
+        if request.labels.spawns and not was_shown:
+            runs.abandon_child(db, run.mailbox)
+
+
+def _result(stopped_as: str | None, how: str, detail: str, ending: Ending) -> _Result:
+    if stopped_as:
+        return _Result(stopped_as, "", ending.conversation)
+    if how == "exited" and ending.answer and ending.answer.strip() and not ending.failure:
+        return _Result("answered", ending.answer, ending.conversation)
+    if how == "exited":
+        why = "it said nothing." if detail == "0" else f"its client exited with the status {detail}."
+        return _Result("failed", ending.failure or why, ending.conversation)
+    return _Result(how if how in ("timeout", "unstarted") else "interrupted", detail, ending.conversation)
+
+
+def _within_limit(text: str) -> str:
+    data, note = text.encode(errors="replace"), "\n\nmeshnode: The rest was over the limit of a message."
+    if len(data) <= limits.TEXT_BYTES:
+        return data.decode()
+    return data[: limits.TEXT_BYTES - len(note)].decode(errors="ignore") + note

@@ -1,0 +1,162 @@
+"""Starts a run for each request in its turn, within the grant's caps."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.agents.grants import Grants
+from meshnode.agents.mailboxes import Readers
+from meshnode.agents.policy import Policy
+from meshnode.agents.sessions import Sessions
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN
+from meshnode.core.controls import holding
+from meshnode.core.pacing import Turns
+from meshnode.hosting.process import RunProcess, clear_all_but
+from meshnode.hosting.run import ActiveRun, RunSupervisor
+from meshnode.mail.approvals import Holds
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Job, Jobs, Signal
+from meshnode.runtime.owner import Controls, Journal
+from meshnode.runtime.world import World
+from meshnode.store import inbox, mailboxes, runs
+from meshnode.store.runs import Run
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Scheduler:
+    """Starts a run for each request in its turn, within the limits of its grant."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        controls: Controls,
+        turns: Turns,
+        readers: Readers,
+        sessions: Sessions,
+        grants: Grants,
+        policy: Policy,
+        holds: Holds,
+        supervisor: RunSupervisor,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._controls = controls
+        self._turns = turns
+        self._readers = readers
+        self._sessions = sessions
+        self._grants = grants
+        self._policy = policy
+        self._holds = holds
+        self._supervisor = supervisor
+        self._is_started = False
+        self._active: dict[bytes, ActiveRun] = {}
+        self._look_again = Signal()
+        self._dispatching = Job(tasks, self._dispatch, gather=limits.DISPATCH_DELAY)
+        self._working = Jobs(tasks, self._work)
+
+    def start(self) -> None:
+        self._is_started = True
+        clear_all_but(self._world.home, {*self._grants.going}, self._grants.children)
+        for run in self._grants.going.values():
+            self._begin(run, is_new=False)
+        self.look_again()
+
+    def cancel(self, requests: set[bytes]) -> None:
+        """Stop the runs of these requests, which their senders have taken back."""
+        for request in sorted(requests.intersection(self._active)):
+            self._active[request].stop("cancelled")
+
+    def look_at(self, mailboxes: Iterable[str]) -> None:
+        """Look for requests to run, if any of these mailboxes is hosted."""
+        if self._grants.by_mailbox and any(map(self._grants.granted, mailboxes)):
+            self.look_again()
+
+    def look_again(self) -> None:
+        if not self._is_started:
+            return
+        for request, active in self._active.items():
+            run = self._grants.going[request]
+            if self._controls.paused:
+                active.stop("paused")
+            elif not self._policy.may_start_run(run.mailbox, *run.asker):
+                active.stop("revoked")
+        if self._grants.by_mailbox or self._grants.children:
+            self._look_again.notify()
+            self._dispatching.poke()
+
+    async def _dispatch(self) -> None:
+        self._look_again.take()
+        await self._grants.retire_children()
+        while len(self._active) < limits.RUNS_AT_ONCE and not self._controls.paused:
+            changes = Changes()
+            run, pause = await self._database.run(self._next, changes)
+            if changes.senders:
+                self._dispatcher.after_commit(changes)
+            if run:
+                if run.from_agent != HUMAN:
+                    self._turns.count(run.mailbox, *run.asker, self._world.clock.elapsed())
+                self._begin(run, is_new=True)
+                self._dispatcher.grants_changed()
+            elif pause == math.inf or await self._look_again.wait(pause):
+                return
+
+    def _next(self, db: Connection, changes: Changes) -> tuple[Run | None, float]:
+        """Takes the oldest request that may run now. If there is none, says how soon an hourly cap will let one."""
+        now, pause = self._world.clock.wall(), math.inf
+        unattended = [
+            name
+            for name in self._grants.mailboxes()
+            if not (self._sessions.attached(name) or self._readers.has_listener(name))
+        ]
+        busy = {(run.mailbox, *run.asker) for run in self._grants.going.values()}
+        taken = Counter(run.granted for run in self._grants.going.values())
+        windows = Counter(child.parent for name, child in self._grants.children.items() if self._sessions.at(name))
+        requests = sorted((*request, name) for name in unattended for request in runs.first_requests(db, name))
+        for seq, machine, agent, mailbox in requests:
+            granted = self._grants.granted(mailbox) or mailbox
+            grant = self._grants.by_mailbox[granted]
+            asker = mailbox, machine, agent
+            if taken[granted] >= grant.at_once or asker in busy or not self._policy.may_start_run(*asker):
+                continue
+            request = inbox.at(db, seq)
+            trusts_members = self._world.preferences.trust_members
+            holds = holding(self._grants.terms(granted, machine).mode, strict=False, trusts_members=trusts_members)
+            if (reason := self._policy.hold_reason(request, holds)) and not inbox.is_cleared(db, seq):
+                self._holds.hold(db, request, reason, changes)
+                changes.mailboxes.add(mailbox)
+                continue
+            if request.labels.spawns and grant.interactive and taken[granted] + windows[granted] >= grant.at_once:
+                continue
+            capped_since = runs.nth_last_start(db, granted, grant.per_hour)
+            if capped_since and 0 <= now - capped_since < limits.HOUR:
+                pause = min(pause, capped_since + limits.HOUR - now)
+                continue
+            run = Run(request.id, mailbox, granted, machine, agent, request.from_machine, grant.client, now)
+            runs.add(db, run)
+            self._journal.write(db, "run", f"of {mailbox} for {request.address}: started")
+            inbox.lease(db, [request])
+            mailboxes.put(db, mailbox, None, now)
+            return run, 0
+        return None, pause
+
+    def _begin(self, run: Run, *, is_new: bool) -> None:
+        self._grants.going[run.id] = run
+        self._active[run.id] = ActiveRun(run, RunProcess(self._world.home, run.id), is_new)
+        self._working.poke(run.id)
+
+    async def _work(self, request: bytes) -> None:
+        await self._supervisor.see_through(self._active[request])
+        del self._active[request], self._grants.going[request]
+        self._dispatcher.grants_changed()

@@ -1,0 +1,1 @@
+"""The way of a message from `send` to `inbox`, and of its receipt back."""

@@ -1,0 +1,201 @@
+"""Holds mail for the owner as it is about to be read, since only then is the session's permission mode known.
+
+Our own mail that waits for the owner. It is sealed already, so what leaves is just what was shown.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.agents.policy import Policy
+from meshnode.core import limits
+from meshnode.core.controls import Holding
+from meshnode.core.envelopes import ID_BYTES, read_envelope
+from meshnode.core.identity import Signed
+from meshnode.core.pacing import Turns
+from meshnode.mail import notices
+from meshnode.mail.notices import Postmaster
+from meshnode.mesh.directory import Directory
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Job, Signal
+from meshnode.runtime.owner import Journal
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import inbox, outbound, sent, verdicts
+from meshnode.store.inbox import Message
+from meshnode.store.outbound import Unapproved
+from meshnode.store.sent import Sent
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Holds:
+    """Holds incoming mail for the owner as it is about to be read, since only then is the session's mode known."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        turns: Turns,
+        policy: Policy,
+        postmaster: Postmaster,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._turns = turns
+        self._policy = policy
+        self._postmaster = postmaster
+
+    def screen(self, db: Connection, mailbox: str, holding: Holding, changes: Changes) -> None:
+        for message in inbox.unscreened(db, mailbox, of_members=holding.members is not None):
+            if reason := self._policy.hold_reason(message, holding):
+                self.hold(db, message, reason, changes)
+
+    def hold(self, db: Connection, message: Message, reason: str, changes: Changes) -> None:
+        """Its sender isn't told which mode the session is in."""
+        if not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent, reason):
+            self._postmaster.tell_of_screening(db, changes, message, reason)
+        inbox.hold(db, message.id, reason)
+        if verdicts.get(db, message.id):
+            verdicts.give(db, message.id, message.sender, "held", mailbox=message.mailbox, reason="owner_approval")
+        self._journal.write(db, "hold", f"{_describe_held(message)}: {reason}")
+        changes.senders.add(message.sender)
+
+    async def screen_now(self, mailbox: str) -> None:
+        if self._policy.may_hold(holding := self._policy.holding_at(mailbox)):
+            await self._dispatcher.commit(lambda db, changes: self.screen(db, mailbox, holding, changes))
+
+    async def release(self, held: Sequence[Message], *, approved: bool) -> None:
+        """Mail that is not `approved` may be held again, for another reason."""
+
+        def release(db: Connection) -> None:
+            for message in held:
+                if approved:
+                    inbox.approve(db, message.id)
+                if inbox.move(db, message, "unread", self._world.clock.wall()):
+                    notices.withdraw_word_of_hold(db, message)
+                    self._journal.write(
+                        db, "approval", f"{_describe_held(message)}: {'approved' if approved else 'released'}"
+                    )
+
+        for message in held:
+            self._turns.reset_pair(message.mailbox, message.sender, message.from_agent)
+        await self._change(release, held)
+
+    async def release_for(self, reason: str, mailbox: str | None = None) -> None:
+        """What was held for a reason that has passed."""
+        held = await self._database.run(inbox.held, mailbox)
+        await self.release([message for message in held if message.reason == reason], approved=False)
+
+    async def deny(self, messages: Sequence[Message], reason: str = "denied") -> None:
+        def deny(db: Connection) -> None:
+            for message in messages:
+                if inbox.withdraw(db, message.id):
+                    notices.withdraw_word_of_hold(db, message)
+                    verdicts.give(db, message.id, message.sender, "refused", reason=reason)
+                    self._journal.write(db, "refusal", f"{_describe_held(message)}: {reason}")
+
+        await self._change(deny, messages)
+        for message in messages:
+            if message.labels.files and not await self._database.run(inbox.get, message.id):
+                await self._world.files.drop_saved(message.id)
+
+    async def _change(self, change: Callable[[Connection], None], messages: Sequence[Message]) -> None:
+        if messages:
+            await self._database.run(change)
+            mailboxes, senders = {each.mailbox for each in messages}, {each.sender for each in messages}
+            self._dispatcher.after_commit(Changes(mailboxes=mailboxes, senders=senders))
+
+
+def _describe_held(message: Message) -> str:
+    """Without its id, which releases it."""
+    return f"from {message.address} to {message.mailbox}"
+
+
+class Approvals:
+    """Keeps outgoing mail until the owner approves it. It is sealed already, so what leaves is what was shown."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        uptime: Uptime,
+        directory: Directory,
+        postmaster: Postmaster,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._uptime = uptime
+        self._directory = directory
+        self._postmaster = postmaster
+        self._expiring = Job(tasks, self._expire_while_any)
+        self._look_again = Signal()
+
+    def watch(self) -> None:
+        self._expiring.poke()
+
+    def look_again(self) -> None:
+        self._look_again.notify()
+
+    def keep(self, db: Connection, message: Sent, envelope: Signed, changes: Changes) -> Sent:
+        if len(outbound.all_unapproved(db)) >= limits.UNAPPROVED:
+            raise Refused("too_many_unapproved", f"{limits.UNAPPROVED} messages wait for the owner. Nothing was sent.")
+        approval, deadline = self._world.random.randbytes(ID_BYTES), self._uptime.now() + limits.APPROVAL_LIFETIME
+        outbound.keep_unapproved(db, Unapproved(message.id, approval, deadline), envelope)
+        sent.put_state(db, message.id, "held", "awaiting_approval")
+        self._postmaster.tell_of_unapproved(db, changes, message)
+        self._journal.write(db, "hold", f"{_describe_unapproved(message)}: awaiting_approval")
+        return replace(message, state="held", reason="awaiting_approval")
+
+    async def listed(self) -> list[tuple[Unapproved, Sent]]:
+        def listed(db: Connection) -> list[tuple[Unapproved, Sent]]:
+            return [(each, message) for each in outbound.all_unapproved(db) if (message := sent.get(db, each.id))]
+
+        return await self._database.run(listed)
+
+    async def settle(self, messages: Sequence[Sent], state: str, reason: str | None = None) -> None:
+        """A state of `queued` lets them go."""
+
+        def settle(db: Connection, changes: Changes) -> None:
+            for message in messages:
+                if not (signed := outbound.take_unapproved(db, message.id)):
+                    continue
+                notices.withdraw_word_of_unapproved(db, message)
+                self._postmaster.put_state(db, changes, message, state, reason)
+                outcome = reason or ("approved" if state == "queued" else state)
+                self._journal.write(db, "approval", f"{_describe_unapproved(message)}: {outcome}")
+                if state == "queued":
+                    deadline = self._uptime.now() + limits.LIFETIME
+                    outbound.keep(db, read_envelope(signed), signed, message.sent_at, deadline, departed=False)
+                    changes.recipients.add(message.recipient)
+                    changes.with_attachments |= bool(message.labels.files)
+
+        if messages:
+            await self._dispatcher.commit(settle)
+        for message in messages:
+            if message.labels.files:
+                await self._world.files.drop_saved(message.id)  # the copies that the owner was shown
+
+    async def _expire_while_any(self) -> None:
+        while waiting := await self.listed():
+            stranded = [message for _, message in waiting if message.recipient not in self._directory]
+            await self.settle(stranded, "refused", "link_ended")
+            overdue = [message for each, message in waiting if each.deadline <= self._uptime.now()]
+            await self.settle(overdue, "expired", "not_approved_in_time")
+            if not (stranded or overdue):
+                await self._look_again.wait(waiting[0][0].deadline - self._uptime.now())
+
+
+def _describe_unapproved(message: Sent) -> str:
+    return f"from {message.from_agent} to {message.address}"

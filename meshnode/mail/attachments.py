@@ -1,0 +1,239 @@
+"""Sends an envelope's cargo ahead of it, in chunks so small that other mail passes between them.
+
+Takes in cargo, as a recipient or as a relay, and clears away what no envelope needs any more.
+"""
+
+import math
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from meshnode.agents.policy import Policy
+from meshnode.core import limits
+from meshnode.core.attachments import SEGMENT, Attachments
+from meshnode.core.envelopes import Envelope, read_envelope
+from meshnode.mail.notices import Postmaster
+from meshnode.mail.transit import Transit
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import Chunk, Consign, Outcome
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import outbound, sent, totals, verdicts
+from meshnode.store.file_store import FileStore
+from meshnode.store.outbound import QueuedEnvelope
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+_NO_ROOM = ("share_full", "store_full")
+
+
+class AttachmentSender:
+    """Sends a message's attachments ahead of its envelope, in chunks so small that other mail passes between them."""
+
+    def __init__(
+        self, world: World, dispatcher: "Dispatcher", routes: Routes, transit: Transit, postmaster: Postmaster
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._routes = routes
+        self._transit = transit
+        self._postmaster = postmaster
+        self._files = world.files
+
+    async def bring(self, copy: QueuedEnvelope, machine: bytes) -> str | None:
+        """Why that machine won't take it, if it won't. Raises `Refused` if another try may do."""
+        envelope = read_envelope(copy.envelope)
+        assert envelope.cargo
+        try:
+            have = (await self._routes.ask(machine, Consign(envelope=copy.envelope))).have
+            await _Upload(self._files, self._routes, self._transit, copy.id, envelope.cargo, machine, have).finish()
+        except Refused as refusal:
+            if refusal.reason in (*_NO_ROOM, "needs_upgrade"):
+                return refusal.reason
+            if refusal.reason == "bad_chunk":
+                await self._end_if_damaged(envelope, envelope.cargo)
+            raise
+        finally:
+            self._transit.progress.pop((copy.id, machine), None)
+        return None
+
+    async def _end_if_damaged(self, envelope: Envelope, cargo: Attachments) -> None:
+        def end(db: Connection, changes: Changes) -> None:
+            if not outbound.has_attachments(db, envelope.id):  # it has arrived or been cancelled meanwhile
+                return
+            before = sent.get(db, envelope.id)
+            changes.relays |= outbound.drop(db, envelope.id, envelope.sender)
+            if before:
+                self._postmaster.put_state(db, changes, before, "refused", "damaged_here")
+
+        if await self._files.sound_start(envelope.id, cargo) < cargo.size:
+            await self._dispatcher.commit(end)
+
+
+class _Upload:
+    """On a quick link two chunks are under way at a time, so that both machines are at work."""
+
+    def __init__(
+        self,
+        files: FileStore,
+        routes: Routes,
+        transit: Transit,
+        message_id: bytes,
+        cargo: Attachments,
+        machine: bytes,
+        have: int,
+    ) -> None:
+        self._files = files
+        self._routes = routes
+        self._transit = transit
+        self._id = message_id
+        self._size = cargo.size
+        self._machine = machine
+        self._have = have
+        self._step = SEGMENT
+        self._quickest = math.inf
+        self._places = anyio.Semaphore(1)
+        self._setback: Refused | None = None
+
+    async def finish(self) -> None:
+        while (had := self._have) < self._size:
+            await self._send_until_setback()
+            if self._setback and (self._setback.reason != "out_of_order" or self._have == had):
+                raise self._setback
+
+    async def _send_until_setback(self) -> None:
+        offset, self._setback = self._have, None
+        async with anyio.create_task_group() as tasks:
+            while offset < self._size and not self._setback:
+                await self._places.acquire()
+                offset = max(offset, self._have)
+                size = min(self._step, self._size - offset)
+                await tasks.start(self._send, offset, size)
+                offset += size
+
+    async def _send(self, offset: int, size: int, *, task_status: TaskStatus[None]) -> None:
+        self._transit.progress[self._id, self._machine] = self._have / self._size
+        try:
+            try:
+                chunk = Chunk(id=self._id, offset=offset, data=await self._files.read(self._id, offset, size))
+            finally:
+                task_status.started()
+            if len(chunk.data) < size:
+                raise Refused("bad_chunk")
+            began = anyio.current_time()
+            self._have = max(self._have, (await self._routes.ask(self._machine, chunk)).have)
+            if self._have < offset + size:
+                raise Refused("out_of_order")
+            self._pace(anyio.current_time() - began)
+        except Refused as refusal:
+            self._setback = self._setback or refusal
+        finally:
+            self._places.release()
+
+    def _pace(self, took: float) -> None:
+        """A long way is no reason for small chunks, so it is the time beyond the quickest trip that counts."""
+        if took < limits.CHUNK_DELAY <= self._quickest:
+            self._places.release()
+        self._quickest = min(self._quickest, took)
+        if took - self._quickest > limits.CHUNK_DELAY:
+            self._step = max(self._step // 2, SEGMENT)
+        elif took - self._quickest < limits.CHUNK_DELAY / 2:
+            self._step = min(self._step * 2, limits.CHUNK_BYTES)
+
+
+@dataclass
+class _Download:
+    """Several machines may bring the same cargo. Each goes on from where all have got to."""
+
+    cargo: Attachments
+    have: int
+    writing: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+class AttachmentReceiver:
+    """Takes in attachments, as a recipient or as a relay, and clears away those that no envelope needs any more."""
+
+    def __init__(
+        self, world: World, tasks: TaskGroup, uptime: Uptime, members: Members, directory: Directory, policy: Policy
+    ) -> None:
+        self.in_use = anyio.Lock()  # held from writing files until their commit, so that they aren't tidied away
+        self._database = world.database
+        self._uptime = uptime
+        self._members = members
+        self._directory = directory
+        self._policy = policy
+        self._files = world.files
+        self._transfers: dict[bytes, _Download] = {}
+        self._has_attachments = bool(self._files.attachment_ids())
+        self._tidying = Job(tasks, self._tidy, gather=limits.TIDY_DELAY)
+
+    def note_attachments(self) -> None:
+        self._has_attachments = True
+        self._tidying.poke()
+
+    def tidy_soon(self) -> None:
+        if self._has_attachments:
+            self._tidying.poke()
+
+    async def is_whole(self, envelope: Envelope) -> bool:
+        if not envelope.cargo:
+            return True
+        if (transfer := self._transfers.get(envelope.id)) and transfer.cargo == envelope.cargo:
+            return transfer.have == envelope.cargo.size
+        return await self._files.sound_start(envelope.id, envelope.cargo) == envelope.cargo.size
+
+    async def expect(self, request: Consign, bearer: bytes) -> Outcome:
+        envelope = read_envelope(request.envelope)
+        is_outsiders = envelope.sender not in self._members
+        if envelope.sender not in self._directory or not self._directory.may_carry(bearer, envelope.sender):
+            raise Refused("not_a_member")
+        if envelope.recipient not in ([self._members.me] if is_outsiders else self._members):
+            raise Refused("not_a_member")
+        if envelope.recipient != self._members.me and envelope.sender != bearer:
+            raise Refused("not_the_sender")
+        if not (cargo := envelope.cargo):
+            raise Refused("malformed")
+        async with self.in_use:
+            if is_outsiders and envelope.id not in self._transfers:
+                if not self._policy.takes_more(envelope.sender):
+                    raise Refused("guest_limit")
+                if not await self._database.run(self._policy.has_room, cargo.size):
+                    raise Refused("share_full")
+            if await self._database.run(verdicts.get, envelope.id):
+                return Outcome(have=cargo.size)  # the envelope alone will get its receipt
+            if envelope.id in self._transfers and self._transfers[envelope.id].cargo != cargo:
+                raise Refused("malformed")  # or it could outgrow what the quota has allowed
+            if envelope.sender != self._members.me:
+                await self._database.run(
+                    totals.reserve_for_attachments, envelope, self._uptime.now() + limits.PARTIAL_LIFETIME
+                )
+            self.note_attachments()
+            transfer = self._transfers.setdefault(envelope.id, _Download(cargo, 0))
+            async with transfer.writing:
+                transfer.have = await self._files.sound_start(envelope.id, cargo)
+        return Outcome(have=transfer.have)
+
+    async def take_chunk(self, request: Chunk, bearer: bytes) -> Outcome:
+        if not (transfer := self._transfers.get(request.id)):
+            raise Refused("not_consigned")
+        async with transfer.writing:
+            if request.offset <= transfer.have < (end := request.offset + len(request.data)):
+                fresh, is_last = request.data[transfer.have - request.offset :], end == transfer.cargo.size
+                await self._files.append(request.id, transfer.cargo, transfer.have, fresh, durably=is_last)
+                transfer.have = end
+        return Outcome(have=transfer.have)
+
+    async def _tidy(self) -> None:
+        async with self.in_use:
+            needed = await self._database.run(totals.needed_attachments, self._uptime.now())
+            self._transfers = {each: transfer for each, transfer in self._transfers.items() if each in needed}
+            for message_id in sorted(self._files.attachment_ids() - needed):
+                await self._files.drop_attachments(message_id)
+            self._has_attachments = bool(needed)

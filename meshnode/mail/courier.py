@@ -1,0 +1,123 @@
+"""Takes the envelopes in our custody to their recipients, whether we wrote them or carry them."""
+
+import logging
+from collections.abc import Collection
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.mail.attachments import AttachmentSender
+from meshnode.mail.receipts import ReceiptReceiver
+from meshnode.mail.relaying import Relays
+from meshnode.mail.transit import Transit
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import Deliver
+from meshnode.runtime.jobs import Jobs
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import outbound
+from meshnode.store.outbound import QueuedEnvelope
+from meshnode.thin.errors import Refused
+
+log = logging.getLogger(__name__)
+
+
+class Courier:
+    """Takes the envelopes in the outbound queue to their recipients, whether we wrote them or carry them."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        uptime: Uptime,
+        directory: Directory,
+        routes: Routes,
+        transit: Transit,
+        attachment_sender: AttachmentSender,
+        receipt_receiver: ReceiptReceiver,
+        relays: Relays,
+    ) -> None:
+        self._database = world.database
+        self._uptime = uptime
+        self._directory = directory
+        self._routes = routes
+        self._transit = transit
+        self._attachment_sender = attachment_sender
+        self._receipt_receiver = receipt_receiver
+        self._relays = relays
+        self._delivering = Jobs(tasks, self._deliver_all)
+        self._delivering_attachments = Jobs(tasks, self._deliver_with_attachments)
+        self._overdue: dict[bytes, float] = {}  # when the receipts that we wait for will be
+        self._watching = Jobs(tasks, self._watch)
+
+    def deliver(self, recipients: Collection[bytes], *, with_attachments: bool) -> None:
+        """Start sending whatever is queued for these machines."""
+        self._delivering.poke_all(recipients)
+        if with_attachments:
+            self._delivering_attachments.poke_all(recipients)
+
+    async def _deliver_with_attachments(self, recipient: bytes) -> None:
+        """Envelopes with cargo have a queue of their own, so that no other waits behind them."""
+        last, unanswered = 0, False
+        while self._routes.exists(recipient):
+            copy = await self._database.run(outbound.depart_with_attachments, recipient, last, self._uptime.now())
+            if not copy:
+                break
+            if await self._attachment_sender.bring(copy, recipient) == "needs_upgrade":
+                self._transit.takes_no_files.add(recipient)  # its upgrade will bring a new link, and another try
+                self._transit.sending.notify_all()
+                return
+            await self._deliver(recipient, [copy])  # also if it has no room for the cargo: that gets us its verdict
+            last, unanswered = (
+                copy.seq,
+                unanswered or await self._database.read_only(outbound.has_attachments, copy.id),
+            )
+        if unanswered:
+            raise Refused("no_receipt")
+
+    async def _deliver_all(self, recipient: bytes) -> None:
+        last, unanswered, unsettled = 0, 0, 0
+        while self._routes.exists(recipient):
+            copies = await self._depart(recipient, last)
+            if not copies:
+                break
+            # A failure leaves this time standing, so that retries can't put off the relays for ever.
+            self._overdue.setdefault(recipient, anyio.current_time() + limits.RELAY_AFTER)
+            self._watching.poke(recipient)
+            await self._deliver(recipient, copies)
+            last = copies[-1].seq  # later mail goes past whatever is left
+            messages, cancellations = await self._database.read_only(outbound.left, recipient, copies[0].seq, last)
+            unanswered, unsettled = unanswered + messages, unsettled + cancellations
+            if not unanswered:
+                self._overdue.pop(recipient, None)
+        if unanswered:
+            raise Refused("no_receipt")
+        self._overdue.pop(recipient, None)
+        self._transit.stalled.discard(recipient)
+        if unsettled:  # its message is being read, and may yet be put back
+            raise Refused("not_cancelled")
+
+    async def _depart(self, recipient: bytes, after: int) -> list[QueuedEnvelope]:
+        database, uptime = self._database, self._uptime.now()
+        copies = await database.read_only(outbound.due, recipient, after, uptime)
+        if all(copy.departed for copy in copies):
+            return copies
+        return await database.run(outbound.depart, recipient, after, uptime)
+
+    async def _deliver(self, recipient: bytes, copies: list[QueuedEnvelope]) -> None:
+        outcome = await self._routes.ask(recipient, Deliver(parcels=self._transit.parcels(copies)))
+        for reason in set(outcome.declined) - {None, "duplicate"}:
+            log.warning("%s declined an envelope: %s", self._directory.name(recipient), reason)
+        await self._receipt_receiver.take(outcome.slips, recipient)
+        await self._database.sweeper.after_refusals(outcome.declined)
+
+    async def _watch(self, recipient: bytes) -> None:
+        while overdue := self._overdue.get(recipient):
+            if anyio.current_time() >= overdue:
+                if recipient not in self._transit.stalled:
+                    self._transit.stalled.add(recipient)
+                    self._relays.reconsider(recipient)
+                    self._transit.sending.notify_all()
+                return
+            await anyio.sleep_until(overdue)

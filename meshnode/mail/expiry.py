@@ -1,0 +1,190 @@
+"""Ends mail that can't arrive: its lifetime is over, or its sender or recipient has left the mesh.
+
+Deletes old history, as the owner's settings say. Mail that is unread or on its way is never touched.
+"""
+
+import logging
+import math
+from dataclasses import replace
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, Literal
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.mail.attachments import AttachmentReceiver
+from meshnode.mail.notices import Postmaster
+from meshnode.mail.relaying import Relays
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.links import PeerUptimes
+from meshnode.mesh.members import Members
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Job, Signal
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import facts, history, machines, outbound, runs, sent, verdicts
+from meshnode.store.search import SearchIndex
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+
+def saved_uptime(db: Connection) -> float:
+    """The saved reading and the newest deadline check each other, so that one damaged number can't expire all mail."""
+    saved = facts.get(db, "odometer", 0.0)
+    _, last = outbound.deadlines(db) or (saved, saved)
+    if saved > last:  # the save would have ended that mail
+        return last - limits.LIFETIME
+    # After a crash, the deadline may show that the node ran on past its last save.
+    return max(saved, min(last - limits.LIFETIME, saved + limits.SAVE_INTERVAL))
+
+
+class Expiry:
+    """Ends mail that can't arrive: its lifetime is over, or its sender or recipient has left the mesh."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        uptime: Uptime,
+        members: Members,
+        directory: Directory,
+        peer_uptimes: PeerUptimes,
+        postmaster: Postmaster,
+        relays: Relays,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._uptime = uptime
+        self._members = members
+        self._directory = directory
+        self._peer_uptimes = peer_uptimes
+        self._postmaster = postmaster
+        self._relays = relays
+        self._next_deadline = math.inf
+        self._renewed_up_to = -math.inf
+        self._look_again = Signal()
+        self._stranding = Job(tasks, self._end_stranded)
+
+    async def run(self) -> None:
+        self._stranding.poke()
+        try:
+            while True:
+                await self._keep_time()
+                await self._look_again.wait(min(limits.SAVE_INTERVAL, self._next_deadline - self._uptime.now()))
+        finally:
+            await self._keep_time()
+
+    def note_deadline(self, deadline: float) -> None:
+        if deadline < self._next_deadline:
+            self._next_deadline = deadline
+            self._look_again.notify()
+
+    def look_again(self) -> None:
+        self._look_again.notify()
+
+    def end_stranded_soon(self) -> None:
+        self._stranding.poke()
+
+    async def _keep_time(self) -> None:
+        uptime, peer_uptimes = self._uptime.now(), self._peer_uptimes.current()
+        born_by = self._world.clock.wall() - limits.LIFETIME
+
+        def save(db: Connection, changes: Changes) -> None:
+            facts.put(db, "odometer", uptime)
+            machines.put_peer_uptimes(db, peer_uptimes)
+            verdicts.drop_overdue_carried(db, uptime)
+            for message_id, sender in outbound.overdue(db, uptime):
+                self._end(db, changes, message_id, sender, "expired")
+            # The relays' seven days have run on while this node was stopped, so their copies may end before ours.
+            changes.relays |= outbound.renew_relay_copies(db, self._renewed_up_to, born_by)
+
+        try:
+            await self._dispatcher.commit(save)
+            self._renewed_up_to = born_by
+            self._next_deadline, _ = await self._database.run(outbound.deadlines) or (math.inf, 0)
+        except Refused as refusal:
+            log.warning("%s", refusal)
+            self._next_deadline = uptime + limits.RETRY_LONGEST
+
+    async def _end_stranded(self) -> None:
+        remaining = self._directory.everyone()
+
+        def end(db: Connection, changes: Changes) -> None:
+            outbound.keep_only_relays(db, remaining)
+            for message_id, sender in outbound.stranded(db, remaining):
+                self._end(db, changes, message_id, sender, "refused")
+
+        await self._dispatcher.commit(end)
+        self._relays.reconsider_all()
+
+    def _end(
+        self, db: Connection, changes: Changes, message_id: bytes, sender: bytes, state: Literal["expired", "refused"]
+    ) -> None:
+        own, never_left = sent.get(db, message_id), outbound.never_left(db, message_id)
+        changes.relays |= outbound.drop(db, message_id, sender)
+        if not own:
+            return
+        if own.verdict:  # it is only the cancellation that ends
+            self._postmaster.tell_of_change(db, changes, own, replace(own, cancelling=False))
+        elif state == "expired":
+            self._postmaster.put_state(db, changes, own, state, None)
+        else:
+            self._postmaster.put_state(
+                db, changes, own, state, self._why_parted(own.recipient) if never_left else "unconfirmed"
+            )
+
+    def _why_parted(self, recipient: bytes) -> str:
+        members = self._members
+        if members.me not in members:
+            return "left_mesh"
+        return "machine_removed" if members.now.was_admitted(recipient) else "link_ended"
+
+
+class Retention:
+    """Deletes old history, as the owner's settings say. Mail that is unread or on its way is never touched."""
+
+    def __init__(
+        self, world: World, tasks: TaskGroup, attachment_receiver: AttachmentReceiver, search_index: SearchIndex
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._attachment_receiver = attachment_receiver
+        self._search_index = search_index
+        self._pruning = Job(tasks, self._prune_for_ever)
+
+    def start(self) -> None:
+        self._pruning.poke()
+
+    async def _prune_for_ever(self) -> None:
+        history_days, file_days = self._world.keeping
+        while True:
+            if history_days:
+                await self._prune_mail(self._days_ago(history_days))
+            await self._prune_files(self._days_ago(file_days) if file_days else 0)
+            await anyio.sleep(limits.PRUNE_INTERVAL)
+
+    async def _prune_mail(self, before: float) -> None:
+        for table in history.TABLES:
+            after: int | None = 0
+            while after is not None:
+                after, deleted = await self._database.run(history.prune, table, after, before)
+                if deleted:
+                    self._search_index.discard()
+        await self._database.run(runs.prune, before)
+
+    async def _prune_files(self, read_before: float) -> None:
+        """Also those of mail that is gone, or that a crash kept from being filed."""
+        files = self._world.files
+        for message_id in sorted(files.saved_ids()):
+            async with self._attachment_receiver.in_use:
+                if not await self._database.run(history.keeps_files, message_id, read_before):
+                    await files.drop_saved(message_id)
+
+    def _days_ago(self, days: float) -> float:
+        return self._world.clock.wall() - days * limits.DAY

@@ -1,0 +1,143 @@
+"""What follows when damaged rows have been set aside: mail is sent again if it can be, and people are told."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN
+from meshnode.core.envelopes import Envelope, cancellation, seal_letter
+from meshnode.mail import notices
+from meshnode.mail.notices import Postmaster
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.members import Members
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import mailboxes, outbound, sent
+from meshnode.store.damage import tables
+from meshnode.store.damage.tables import FILE, DamagedRow
+from meshnode.store.sent import Sent
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+_MEANINGS = {
+    "inbox": "A message here can't be shown. If it was unread, its sender is told to send it again.",
+    "unopened": "A message that waited for an upgrade is lost, and its sender is told to send it again.",
+    "custody": "This machine's own mail is sealed and sent again. Of mail that it carried, the sender has a copy.",
+    "sent": "`meshnode sent` may lack a message, or its text.",
+    "unapproved": "A message that waited for your approval is lost, and its sender is told to send it again.",
+    "records": "The membership has a spare copy. If `meshnode peers` lacks the others, `meshnode join` again.",
+    "invites": "An invite no longer works.",
+    "folder_rules": "A folder has lost its rule. See `meshnode allow --list`.",
+    "instructions": "A standing instruction is lost. See `meshnode instruct`.",
+    "shares": "A share has ended. See `meshnode shares`.",
+    "contacts": "A guest or a host has to pair again.",
+    "grants": "Mail no longer starts one of the hosted agents. See `meshnode host`.",
+    "claims": "A claim that this machine decided is free again, or has lost a place in its queue.",
+    "runs": "A request that had started a session and was not answered may start another.",
+    "facts": "If mDNS no longer finds the others, `meshnode leave` and `meshnode join` again.",
+    FILE: "Whatever could not be read is missing, and a sender may still see such mail as delivered.",
+}
+
+
+class Losses:
+    """Makes up for damaged rows that were set aside: sends mail again where it can, and tells people."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        uptime: Uptime,
+        members: Members,
+        directory: Directory,
+        postmaster: Postmaster,
+    ) -> None:
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._uptime = uptime
+        self._members = members
+        self._directory = directory
+        self._postmaster = postmaster
+        self._settling = Job(tasks, self._settle)
+
+    async def run(self) -> None:
+        """Make up for the rows that were set aside before the start, and then for each later find."""
+        while True:
+            self._settling.poke()
+            await self._database.sweeper.next_find()
+
+    async def _settle(self) -> None:
+        everyone = self._directory.everyone()
+        changes = Changes(recipients=everyone, senders=everyone, relays=everyone, addressees=everyone)
+
+        def settle(db: Connection) -> list[DamagedRow]:
+            if damaged_rows := tables.unreported(db):
+                self._send_again(db, changes, damaged_rows)
+                self._end_lost_approvals(db, changes)
+                self._tell_of_lost_track(db, changes, damaged_rows)
+                occasion = f"damage {sum(tables.set_aside_counts(db).values())}"
+                tables.note_reported(db, self._postmaster.tell(db, changes, HUMAN, _in_words(damaged_rows), occasion))
+            return damaged_rows
+
+        if damaged_rows := await self._database.run(settle):
+            log.warning("%s", _in_words(damaged_rows))
+            self._dispatcher.after_commit(changes)
+
+    def _send_again(self, db: Connection, changes: Changes, damaged_rows: Sequence[DamagedRow]) -> None:
+        cancelled = [
+            each.cells["id"] for each in damaged_rows if each.source == "custody" and each.cells["cancels"] == 1
+        ]
+        for message in sent.without_envelope(db, cancelled):
+            try:
+                envelope = self._envelope_of(db, message, cancels=message.id in cancelled)
+            except Refused:
+                self._postmaster.put_state(db, changes, message, "refused", "damaged_here")
+            else:
+                deadline = self._uptime.now() + limits.LIFETIME
+                signed = self._members.identity.sign(envelope)
+                outbound.keep(db, envelope, signed, message.sent_at, deadline, departed=True)
+
+    def _envelope_of(self, db: Connection, message: Sent, *, cancels: bool) -> Envelope:
+        members = self._members
+        if cancels:
+            return cancellation(members.me, message.recipient, message.stamp)
+        if not message.text or message.labels.files:  # the key to its cargo was only in the letter
+            raise Refused("empty_text")
+        return seal_letter(members.me, self._directory.card(message.recipient), message.stamp, sent.letter(db, message))
+
+    def _end_lost_approvals(self, db: Connection, changes: Changes) -> None:
+        """They are not sealed again, since what leaves must be what the owner was shown."""
+        for message in filter(None, (sent.get(db, each) for each in outbound.lost_unapproved(db))):
+            notices.withdraw_word_of_unapproved(db, message)
+            self._postmaster.put_state(db, changes, message, "refused", "damaged_here")
+
+    def _tell_of_lost_track(self, db: Connection, changes: Changes, damaged_rows: Sequence[DamagedRow]) -> None:
+        for cells in (each.cells for each in damaged_rows if each.source == "sent"):
+            message_id, agent = cells["id"], cells["from_agent"]
+            is_named = isinstance(message_id, bytes) and isinstance(agent, str) and mailboxes.exists(db, agent)
+            if is_named and cells["state"] not in ("read", "cancelled") and not sent.get(db, message_id):
+                text = (
+                    f"The record of your message {message_id[:12].hex()} was damaged on this machine's disk. It may "
+                    "arrive, but you won't hear how it ends. Ask its recipient."
+                )
+                self._postmaster.tell(db, changes, agent, text, "lost track")
+
+
+def _in_words(damaged_rows: Sequence[DamagedRow]) -> str:
+    faults = Counter((each.source, each.fault) for each in damaged_rows if each.source != FILE)
+    listed = "; ".join(f"{count} of {source} ({fault})" for (source, fault), count in sorted(faults.items()))
+    sources = {each.source for each in damaged_rows}
+    sentences = ["The mail store was recovered from a damaged file."] if FILE in sources else []
+    sentences += [f"Damaged rows of the mail store were set aside: {listed}."] if faults else []
+    sentences += [meaning for source, meaning in _MEANINGS.items() if source in sources]
+    return " ".join([*sentences, "The disk may be failing: have it checked."])

@@ -1,0 +1,270 @@
+"""What the node itself writes to its agents, so that nothing ends in silence.
+
+Tells a sender, once, that what it has asked lies unread.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN, POSTMASTER
+from meshnode.core.envelopes import ID_BYTES
+from meshnode.core.identity import digest
+from meshnode.core.sharing import Contact, Share
+from meshnode.core.wording import HOLDS, Check, explain
+from meshnode.mail.transit import Transit
+from meshnode.mesh.members import Members
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Job, Jobs, Signal
+from meshnode.runtime.world import World
+from meshnode.store import inbox, mailboxes, sent
+from meshnode.store.inbox import Message
+from meshnode.store.sent import Sent
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+NOTICED = ("expired", "refused", "held")  # the states that a sender is told of
+
+
+class Postmaster:
+    """Writes the node's own notices to its agents, within the transaction that gives cause for them."""
+
+    def __init__(
+        self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members, transit: Transit
+    ) -> None:
+        self._world = world
+        self._dispatcher = dispatcher
+        self._members = members
+        self._transit = transit
+        self._alarms = Jobs(tasks, self._write_alarm)
+
+    def alert_caller(self, sent_id: bytes) -> bool:
+        """Whether a call is waiting, which will report the news itself. Told now, it won't end before the commit."""
+        self._transit.sending.notify(sent_id)
+        return sent_id in self._transit.sending
+
+    def put_state(self, db: Connection, changes: Changes, message: Sent, state: str, reason: str | None) -> None:
+        """For a state that this machine decides, with no word from the recipient."""
+        sent.put_state(db, message.id, state, reason)
+        self.tell_of_change(db, changes, message, replace(message, state=state, reason=reason, cancelling=False))
+
+    def tell_of_change(self, db: Connection, changes: Changes, before: Sent, after: Sent) -> None:
+        being_sent = self.alert_caller(after.id)
+        mailbox = _mailbox_of(db, after)
+        about = f"Your message {after.id.hex()} to {after.address}"
+        too_late = before.cancelling and not after.cancelling and after.state in ("delivered", "held", "read")
+        if too_late and not being_sent:
+            text = f"{about} could not be cancelled: it is {after.state}."
+            self._write(db, changes, _notice_id(after.id, "not cancelled"), mailbox, text, after.id, quiet=False)
+        if after.state == before.state:
+            return
+        if after.state in NOTICED:
+            withdraw_word_of_unread(db, after.id)
+        # A notice that has come untrue is taken back if it is still unread, and otherwise corrected.
+        misled = before.state in ("expired", "refused") and not inbox.withdraw(db, _notice_id(before.id, before.state))
+        if before.state == "held":
+            inbox.withdraw(db, _notice_id(before.id, "held"))
+        changes.mailboxes.add(mailbox)
+        if after.reason == "turn_limit" and mailbox != HUMAN:
+            self.tell_owner(db, changes, f"Mail from {mailbox} to {after.address} {_what_happened(after)}")
+        if being_sent or not (misled or after.state in NOTICED):
+            return
+        text = f"{about} {_what_happened(after)}"
+        if misled:
+            text = f"Correction of an earlier notice. {text}"
+        # Word of a hold must not wake anyone: the point of the hold is to stop the turns.
+        self._write(
+            db, changes, _notice_id(after.id, after.state), mailbox, text, after.id, quiet=after.state == "held"
+        )
+
+    def tell_of_hold(self, db: Connection, changes: Changes, held: Message) -> None:
+        text = (
+            f"Mail from {held.address} to {held.mailbox} is being held: the two are at their limit of "
+            f"{limits.TURNS_PER_HOUR} turns an hour. It is released when a person prompts that session or runs "
+            "`meshnode approve`."
+        )
+        for mailbox in sorted({held.mailbox, HUMAN}):
+            self._write(db, changes, _notice_id(held.id, f"holding {mailbox}"), mailbox, text, None, quiet=True)
+
+    def tell_of_screening(self, db: Connection, changes: Changes, held: Message, reason: str) -> None:
+        text = f"Mail from {held.address} to {held.mailbox} is held, since {HOLDS[reason]}. See `meshnode held`."
+        self._write(db, changes, _notice_id(held.id, f"holding {HUMAN}"), HUMAN, text, None, quiet=False)
+
+    def tell_of_unapproved(self, db: Connection, changes: Changes, message: Sent) -> None:
+        text = f"Mail from {message.from_agent} to {message.address} waits an hour for you. See `meshnode held`."
+        self._write(db, changes, _notice_id(message.id, "unapproved"), HUMAN, text, None, quiet=False)
+
+    def tell_of_parting(self, db: Connection, changes: Changes, message: Sent) -> None:
+        text = (
+            f"Your message {message.id.hex()} to {message.address} will get no answer: its owner has ended the share."
+        )
+        self._write(
+            db, changes, _notice_id(message.id, "parted"), _mailbox_of(db, message), text, message.id, quiet=False
+        )
+
+    def tell_of_pairing(self, db: Connection, changes: Changes, guest: Contact, share: Share) -> None:
+        text = f"{guest.name} wants to be a guest of {share.name}. See `meshnode held`."
+        self._write(db, changes, _notice_id(guest.key, f"pairing {guest.seen_at}"), HUMAN, text, None, quiet=False)
+
+    def tell_of_unread(self, db: Connection, changes: Changes, message: Sent, later: int, why: str) -> None:
+        """It is not tied to the message, since it must not end a wait for the reply."""
+        others = f" So {'is 1 later one' if later == 1 else f'are {later} later ones'}." if later else ""
+        minutes = limits.UNREAD_NOTICE // limits.MINUTE
+        text = f"Your message {message.id.hex()} to {message.address} is still unread after {minutes} minutes.{others}"
+        text = f"{text} {why} Don't send it again."
+        self._write(db, changes, _notice_id(message.id, "unread"), _mailbox_of(db, message), text, None, quiet=False)
+        sent.note_reminder(db, message.id, "given")
+
+    def tell_owner(self, db: Connection, changes: Changes, text: str) -> None:
+        """Once a day at most, for the same words."""
+        self.tell(db, changes, HUMAN, text, f"alarm {int(self._world.clock.wall() // limits.DAY)}")
+
+    def tell_of_alarm(self, alarm: Check) -> None:
+        """Write an alarm to the owner's inbox, in a transaction of its own that is retried until it succeeds."""
+        self._alarms.poke(alarm)
+
+    async def _write_alarm(self, alarm: Check) -> None:
+        await self._dispatcher.commit(lambda db, changes: self.tell_owner(db, changes, f"{alarm.detail} {alarm.cure}"))
+
+    def tell(
+        self,
+        db: Connection,
+        changes: Changes,
+        mailbox: str,
+        text: str,
+        occasion: str,
+        *,
+        about: str = "",
+        quiet: bool = False,
+    ) -> bytes:
+        """`about` tells a repeat by something other than its text."""
+        notice_id = _notice_id((about or text).encode(), occasion)
+        self._write(db, changes, notice_id, mailbox, text, None, quiet=quiet)
+        return notice_id
+
+    def _write(
+        self,
+        db: Connection,
+        changes: Changes,
+        notice_id: bytes,
+        mailbox: str,
+        text: str,
+        about: bytes | None,
+        *,
+        quiet: bool,
+    ) -> None:
+        if inbox.get(db, notice_id):
+            return
+        now = self._world.clock.wall()
+        notice = Message(
+            id=notice_id,
+            mailbox=mailbox,
+            sender=self._members.me,
+            principal="node",
+            role="full",
+            from_machine=self._members.own_name,
+            from_agent=POSTMASTER,
+            position=int(now * 1e6),
+            reply_to=about,
+            quiet=quiet,
+            born_at=now,
+            size=0,
+            text=text,
+        )
+        inbox.add(db, notice)
+        if mailbox == HUMAN:
+            changes.for_owner.add(notice.address)
+        changes.mailboxes.add(mailbox)
+
+
+def withdraw_word_of_pairing(db: Connection, guest: Contact) -> None:
+    inbox.withdraw(db, _notice_id(guest.key, f"pairing {guest.seen_at}"))
+
+
+def withdraw_word_of_hold(db: Connection, held: Message) -> None:
+    for mailbox in (held.mailbox, HUMAN):
+        inbox.withdraw(db, _notice_id(held.id, f"holding {mailbox}"))
+
+
+def withdraw_word_of_unapproved(db: Connection, message: Sent) -> None:
+    inbox.withdraw(db, _notice_id(message.id, "unapproved"))
+
+
+def withdraw_word_of_unread(db: Connection, message_id: bytes) -> None:
+    inbox.withdraw(db, _notice_id(message_id, "unread"))
+
+
+def _mailbox_of(db: Connection, message: Sent) -> str:
+    return mailboxes.current_name(db, mailboxes.of_asker(db, message.id, message.from_agent))
+
+
+def _notice_id(about: bytes, occasion: str) -> bytes:
+    """One notice per message and occasion, however often it is written."""
+    return digest("notice", about + occasion.encode(), ID_BYTES)
+
+
+def _what_happened(message: Sent) -> str:
+    why = explain(message.reason, message.to_machine, message.near) if message.reason else ""
+    return {
+        "expired": f"has expired. {why}"
+        if why
+        else f"has expired: {message.to_machine} did not confirm it in {limits.LIFETIME // limits.DAY} days.",
+        "refused": f"was {'given up' if message.reason == 'unconfirmed' else 'refused'}. {why}",
+        "held": f"is held. {why}",
+        "cancelled": "was cancelled.",
+    }.get(message.state, "did arrive after all.")
+
+
+class Reminders:
+    """Tells a sender, once, that what it has asked lies unread."""
+
+    def __init__(
+        self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", transit: Transit, postmaster: Postmaster
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._transit = transit
+        self._postmaster = postmaster
+        self._reminding = Job(tasks, self._remind_while_any)
+        self._look_again = Signal()
+
+    def expect(self) -> None:
+        self._reminding.poke()
+
+    def look_again(self) -> None:
+        self._look_again.notify()
+
+    async def _remind_while_any(self) -> None:
+        while (oldest := await self._database.read_only(sent.oldest_to_remind)) is not None:
+            age = self._world.clock.wall() - oldest
+            if age < limits.UNREAD_NOTICE:
+                await self._look_again.wait(limits.UNREAD_NOTICE - max(age, 0))
+                if age >= 0:  # or the clock was set back, and it has had its time
+                    continue
+            await self._look_again.wait(limits.UNREAD_SETTLE)
+            await self._remind(max(oldest, self._world.clock.wall() - limits.UNREAD_NOTICE))
+
+    async def _remind(self, sent_by: float) -> None:
+        """One notice for all that one agent has asked of another."""
+        told: set[tuple[str, str]] = set()
+
+        def remind(db: Connection, changes: Changes) -> tuple[set[tuple[str, str]], bool]:
+            unread, any_more = sent.take_to_remind(db, sent_by)
+            pairs: dict[tuple[str, str], list[Sent]] = defaultdict(list)
+            for message in unread:
+                pairs[message.from_agent, message.address].append(message)
+            for first, *others in pairs.values():
+                if (first.from_agent, first.address) not in told:
+                    self._postmaster.tell_of_unread(db, changes, first, len(others), self._transit.describe(first))
+            return set(pairs), any_more
+
+        any_more = True
+        while any_more:
+            pairs, any_more = await self._dispatcher.commit(remind)
+            told |= pairs

@@ -1,0 +1,237 @@
+"""Takes a message from a local agent: seals it, commits it, and waits a moment for news of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+import anyio
+
+from meshnode.agents.policy import Policy
+from meshnode.core import limits
+from meshnode.core.attachments import Attachments
+from meshnode.core.envelopes import PLAIN, Envelope, Labels, Letter, Part, cancellation, message_id, seal_letter
+from meshnode.core.identity import Signed
+from meshnode.core.receipts import FINAL_STATES
+from meshnode.core.texts import check_text
+from meshnode.core.wording import explain
+from meshnode.mail.approvals import Approvals
+from meshnode.mail.attachments import AttachmentReceiver
+from meshnode.mail.notices import Reminders
+from meshnode.mail.transit import Transit
+from meshnode.mesh.dialler import Dialler
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.links import PeerUptimes
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Signal
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import outbound, sent, totals
+from meshnode.store.sent import Sent
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    stamp: bytes  # chosen by the caller, so that its retry is no second message
+    from_agent: str
+    conversation: str | None = None
+    recipient: bytes
+    to_agent: str
+    text: str
+    reply_to: bytes | None = None
+    labels: Labels = PLAIN
+    files: Sequence[Path] = ()
+    is_awaited: bool = False
+    needs_approval: bool = False
+
+    @property
+    def asks(self) -> bool:
+        return self.labels.asks(is_reply=self.reply_to is not None, is_awaited=self.is_awaited)
+
+
+class Outbox:
+    """Takes a message from a local agent: seals it, commits it, and waits a moment for news of it."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        uptime: Uptime,
+        members: Members,
+        directory: Directory,
+        policy: Policy,
+        peer_uptimes: PeerUptimes,
+        routes: Routes,
+        dialler: Dialler,
+        transit: Transit,
+        reminders: Reminders,
+        approvals: Approvals,
+        attachment_receiver: AttachmentReceiver,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._uptime = uptime
+        self._members = members
+        self._directory = directory
+        self._policy = policy
+        self._peer_uptimes = peer_uptimes
+        self._routes = routes
+        self._dialler = dialler
+        self._transit = transit
+        self._reminders = reminders
+        self._approvals = approvals
+        self._attachment_receiver = attachment_receiver
+        self._position = 0
+
+    async def load(self) -> None:
+        self._position = await self._database.run(sent.last_position)
+
+    async def send(self, draft: Draft) -> Sent:
+        with self._transit.sending.watch(message_id(self._members.me, draft.stamp)) as changed:
+            return await self._news(await self.commit(draft), changed, lambda now: now.verdict is not None)
+
+    async def commit(self, draft: Draft) -> Sent:
+        """As `send`, with no wait for news."""
+        if draft.text or not draft.files:
+            check_text(draft.text)
+        self._members.require_membership()
+        sent_id = message_id(self._members.me, draft.stamp)
+        by_person = draft.labels.is_a_persons(draft.from_agent)
+        if self._policy.needs_approval(draft.from_agent, draft.recipient, by_person=by_person):
+            draft = replace(draft, needs_approval=True)
+        message = await (self._pack_and_seal(draft, sent_id) if draft.files else self._seal(draft, sent_id))
+        if draft.needs_approval:
+            self._approvals.watch()
+        if draft.asks:
+            self._reminders.expect()
+        return message
+
+    async def _pack_and_seal(self, draft: Draft, sent_id: bytes) -> Sent:
+        world = self._world
+        async with self._attachment_receiver.in_use:
+            if earlier := await world.database.run(sent.get, sent_id):  # its cargo must stay as it is
+                return earlier
+            self._attachment_receiver.note_attachments()
+            key = world.random.randbytes(32)
+            files, cargo = await world.files.pack(sent_id, key, draft.files)
+            if draft.needs_approval:  # the owner is shown what would leave, whatever becomes of the originals
+                await world.files.unpack(sent_id, key, files)
+            labelled = replace(draft, labels=draft.labels.model_copy(update={"files": files}))
+            return await self._seal(labelled, sent_id, cargo, key)
+
+    async def _seal(
+        self, draft: Draft, sent_id: bytes, cargo: Attachments | None = None, key: bytes | None = None
+    ) -> Sent:
+        letter = Letter(
+            needs=draft.labels.needs(),
+            id=sent_id,
+            from_agent=draft.from_agent,
+            to_agent=draft.to_agent,
+            position=self._next_position(),
+            reply_to=draft.reply_to,
+            parts=[Part(kind="text", text=draft.text)],
+            labels=draft.labels,
+            cargo_key=key,
+        )
+        envelope = seal_letter(self._members.me, self._directory.card(draft.recipient), draft.stamp, letter, cargo)
+        signed = self._members.identity.sign(envelope)
+        # Recording now that it is about to leave saves the courier a commit.
+        leaving = self._routes.exists(draft.recipient)
+        name, now = self._directory.name(draft.recipient), self._world.clock.wall()
+
+        def store(db: Connection, changes: Changes) -> Sent:
+            if earlier := sent.get(db, letter.id):
+                return earlier
+            if reason := totals.quota_refusal(db, self._members.me, len(signed.body) + envelope.attachments_size):
+                raise Refused(reason, explain(reason, "This machine") + " Nothing was sent.")
+            message = sent.add(
+                db,
+                letter,
+                stamp=draft.stamp,
+                conversation=draft.conversation,
+                recipient=draft.recipient,
+                to_machine=name,
+                now=now,
+                reminds=draft.asks,
+            )
+            if draft.needs_approval:
+                return self._approvals.keep(db, message, signed, changes)
+            self._keep(db, envelope, signed, leaving)
+            changes.recipients.add(draft.recipient)
+            changes.with_attachments = bool(cargo)
+            return message
+
+        return await self._dispatcher.commit(store)
+
+    async def cancel(self, message: Sent) -> Sent:
+        if message.reason == "awaiting_approval":
+            await self._approvals.settle([message], "cancelled")
+        envelope = cancellation(self._members.me, message.recipient, message.stamp)
+        changes = Changes()
+
+        def store(db: Connection) -> None:
+            current = sent.get(db, message.id)
+            if not current or current.state in FINAL_STATES or current.cancelling:
+                return
+            sent.note_reminder(db, message.id, None)
+            if outbound.never_left(db, message.id):
+                outbound.drop(db, message.id, self._members.me)
+                sent.put_state(db, message.id, "cancelled")
+            elif message.recipient in self._directory:
+                self._keep(db, envelope, self._members.identity.sign(envelope), departed=True)
+                changes.recipients.add(message.recipient)
+                changes.relays = outbound.offer_again(db, message.id)
+
+        await self._database.run(store)
+        with self._transit.sending.watch(message.id) as changed:
+            self._dispatcher.after_commit(changes)
+            return await self._news(await self.get(message.id), changed, lambda now: not now.cancelling)
+
+    async def get(self, sent_id: bytes) -> Sent:
+        message = await self._database.read_only(sent.get, sent_id)
+        if message is None:
+            raise Refused("no_such_message")
+        return message
+
+    def _next_position(self) -> int:
+        # The clock keeps the order after a restore from backup, and the counter keeps it when the clock goes back.
+        self._position = max(self._position + 1, int(self._world.clock.wall() * 1e6))
+        return self._position
+
+    def _keep(self, db: Connection, envelope: Envelope, signed: Signed, departed: bool) -> None:
+        deadline = self._uptime.now() + limits.LIFETIME
+        outbound.keep(db, envelope, signed, self._world.clock.wall(), deadline, departed)
+
+    async def _news(self, message: Sent, changed: Signal, answered: Callable[[Sent], bool]) -> Sent:
+        has_attachments = message.labels.files and not message.cancelling
+        deadline = anyio.current_time() + (limits.ATTACHMENTS_WAIT if has_attachments else limits.SEND_WAIT)
+        while not (message.state in FINAL_STATES or answered(message) or await self._has_got_as_far_as_it_can(message)):
+            if anyio.current_time() >= deadline or not await changed.wait(deadline - anyio.current_time()):
+                break
+            message = await self.get(message.id)
+        # News that comes while we watch makes no notice, so it must be in what we return.
+        while changed.take():
+            message = await self.get(message.id)
+        return message
+
+    async def _has_got_as_far_as_it_can(self, message: Sent) -> bool:
+        """It is with as many relays as are to be had, or waits for the owner, a link or an upgrade."""
+        if message.reason == "awaiting_approval":
+            return True
+        if self._directory.is_outsider(message.recipient):
+            return not self._routes.exists(message.recipient)
+        if not self._transit.needs_relays(message.recipient):
+            return bool(message.labels.files) and message.recipient in self._transit.takes_no_files
+        await self._dialler.settled()
+        candidates = self._peer_uptimes.relays_for(message.recipient)
+        unanswered = [relay for relay in candidates if message.slots.get(relay, "offered") == "offered"]
+        return self._transit.needs_relays(message.recipient) and (
+            len(message.relays) >= limits.RELAYS or not unanswered
+        )

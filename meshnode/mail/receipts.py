@@ -1,0 +1,205 @@
+"""Sends this machine's verdicts to their senders, directly or by relays, until each is acknowledged.
+
+Takes in slips. A receipt purges every copy that it meets, and tells us how our own mail has fared.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.agents.policy import Policy
+from meshnode.core import limits
+from meshnode.core.identity import Signed, verify
+from meshnode.core.receipts import FINAL_STATES, SignedReceipt, Verdict, acknowledge, open_receipt, write_receipt
+from meshnode.mail import notices
+from meshnode.mail.notices import NOTICED, Postmaster
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.links import Links, PeerUptimes
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import Outcome, Slips
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Jobs
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import history, outbound, sent, verdicts
+from meshnode.store.verdicts import Given
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+
+class ReceiptReceiver:
+    """Takes in receipts. Each drops the queued copy that it answers, and tells us how our own mail has fared."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        uptime: Uptime,
+        members: Members,
+        directory: Directory,
+        postmaster: Postmaster,
+    ) -> None:
+        self._world = world
+        self._dispatcher = dispatcher
+        self._uptime = uptime
+        self._members = members
+        self._directory = directory
+        self._postmaster = postmaster
+
+    async def receive(self, request: Slips, bearer: bytes) -> Outcome:
+        ours = await self.take(request.slips, bearer)
+        return Outcome(slips=[acknowledge(self._members.identity, receipt) for receipt in ours])
+
+    async def take(self, signed_receipts: Sequence[Signed], bearer: bytes) -> list[SignedReceipt]:
+        """Returns the receipts that were for us."""
+        me = self._members.me
+        checked = [(signed, *read) for signed in signed_receipts if (read := self._read(signed, bearer))]
+        deadline = self._uptime.now() + limits.LIFETIME
+
+        def apply(db: Connection, changes: Changes) -> None:
+            for signed, slip, opened in checked:
+                for verdict in opened:
+                    if self._note(db, changes, slip.author, verdict):
+                        history.add_step(db, verdict.id, history.Step(self._world.clock.wall(), verdict.state, bearer))
+                if slip.kind == "receipt":
+                    changes.relays |= outbound.purge(db, slip)
+                if slip.addressee != me:
+                    verdicts.carry_receipt(db, slip, signed, deadline)
+                    changes.addressees.add(slip.addressee)
+                elif slip.kind == "acknowledgement":
+                    verdicts.acknowledge(db, slip)
+
+        if checked:
+            await self._dispatcher.commit(apply)
+        return [slip for _, slip, _ in checked if slip.kind == "receipt" and slip.addressee == me]
+
+    def _read(self, signed: Signed, bearer: bytes) -> tuple[SignedReceipt, list[Verdict]] | None:
+        members = self._members
+        try:
+            slip = verify(SignedReceipt, signed)
+            if slip.author in members:
+                is_welcome = slip.addressee in members and bearer in members
+            else:
+                is_direct = (bearer, slip.addressee) == (slip.author, members.me)
+                is_welcome = is_direct and slip.author in self._directory
+            if not is_welcome:
+                raise Refused("not_a_member")
+            ours = slip.kind == "receipt" and slip.addressee == members.me
+            return slip, open_receipt(members.identity, slip) if ours else []
+        except Refused as refusal:
+            log.warning("refused a receipt: %s", refusal.reason)
+            return None
+
+    def _note(self, db: Connection, changes: Changes, author: bytes, verdict: Verdict) -> bool:
+        """Whether it was news."""
+        known = sent.standing(db, verdict.id, author)
+        if not known or not verdict.supersedes(known.state, known.revision):
+            return False
+        self._postmaster.alert_caller(verdict.id)
+        if known.reminded and verdict.state == "read":
+            notices.withdraw_word_of_unread(db, verdict.id)
+        may_need_notice = known.cancelling or known.state in NOTICED or verdict.state in NOTICED
+        before = sent.get(db, verdict.id) if may_need_notice else None
+        sent.put_verdict(db, verdict)
+        if before:
+            cancelling = before.cancelling and verdict.state not in FINAL_STATES
+            after = replace(before, state=verdict.state, reason=verdict.reason, verdict=verdict, cancelling=cancelling)
+            self._postmaster.tell_of_change(db, changes, before, after)
+        return True
+
+
+class ReceiptSender:
+    """Sends this machine's verdicts to their senders, directly or by relays, until each is acknowledged."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        members: Members,
+        directory: Directory,
+        policy: Policy,
+        links: Links,
+        peer_uptimes: PeerUptimes,
+        routes: Routes,
+        receipt_receiver: ReceiptReceiver,
+    ) -> None:
+        self._database = world.database
+        self._members = members
+        self._directory = directory
+        self._policy = policy
+        self._links = links
+        self._peer_uptimes = peer_uptimes
+        self._routes = routes
+        self._receipt_receiver = receipt_receiver
+        self._direct = Jobs(tasks, self._send, gather=limits.RECEIPT_DELAY)
+        self._relayed = Jobs(tasks, self._give_to_relay, gather=limits.RECEIPT_DELAY)
+        self._given_up_to: dict[tuple[bytes, bytes], int] = {}  # by sender and relay
+        self._away: set[bytes] = set()  # senders with verdicts to hear that we can't get to them
+
+    def send_soon(self, senders: Iterable[bytes]) -> None:
+        self._direct.poke_all(senders)
+
+    def current(self, sender: bytes, given: Sequence[Given]) -> list[Verdict]:
+        """Each with who is at its mailbox now."""
+        presence = {mailbox: self._policy.presence(mailbox) for _, mailbox in given if mailbox}
+        if sender not in self._members:
+            presence = {mailbox: each.model_copy(update={"account": None}) for mailbox, each in presence.items()}
+        return [
+            verdict.model_copy(update={"presence": presence[mailbox]})
+            if mailbox and verdict.state != "read"
+            else verdict
+            for verdict, mailbox in given
+        ]
+
+    def write(self, sender: bytes, current: Sequence[Verdict]) -> Signed:
+        members = self._members
+        return write_receipt(members.identity, self._directory.card(sender), current)
+
+    async def _send(self, sender: bytes) -> None:
+        while sender in self._directory:
+            given, _ = await self._database.run(verdicts.unacknowledged, sender, 0)
+            if not given:
+                break
+            if not self._routes.exists(sender):
+                self._use_relays(sender)
+                return
+            try:
+                outcome = await self._routes.ask(sender, Slips(slips=[self.write(sender, self.current(sender, given))]))
+                await self._receipt_receiver.take(outcome.slips, sender)
+                if await self._database.run(verdicts.is_unacknowledged, given[0].verdict):
+                    raise Refused("not_acknowledged")
+            except Refused:
+                self._use_relays(sender)
+                raise
+            if len(given) < limits.BATCH_ITEMS:
+                break
+        self._away.discard(sender)
+
+    def _use_relays(self, sender: bytes) -> None:
+        if sender not in self._members:
+            return
+        self._away.add(sender)
+        for relay in self._peer_uptimes.relays_for(sender)[: limits.RELAYS]:
+            self._relayed.poke((sender, relay))
+
+    async def _give_to_relay(self, pair: tuple[bytes, bytes]) -> None:
+        (sender, relay) = pair
+        while sender in self._directory and self._links.to(relay):
+            given, last = await self._database.run(verdicts.unacknowledged, sender, self._given_up_to.get(pair, 0))
+            if not given:
+                return
+            await self._routes.ask(relay, Slips(slips=[self.write(sender, self.current(sender, given))]))
+            self._given_up_to[pair] = last
+
+    def offer_again(self, relay: bytes) -> None:
+        # It may have dropped what we gave it before. If it hasn't, it ignores the repeat.
+        self._given_up_to = {pair: seq for pair, seq in self._given_up_to.items() if pair[1] != relay}
+        self._direct.poke_all(self._away)

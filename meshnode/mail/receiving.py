@@ -1,0 +1,294 @@
+"""Takes envelopes for this machine: checks, opens and files each once, and answers with receipts.
+
+Decides the fate of envelopes that have reached their machine, and puts their letters into mailboxes.
+"""
+
+import logging
+from collections import defaultdict
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+import anyio
+import cbor2
+
+from meshnode.agents.policy import Policy
+from meshnode.agents.profiles import Profiles
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN, near_matches
+from meshnode.core.envelopes import Envelope, Letter, open_letter, read_envelope
+from meshnode.core.identity import Signed
+from meshnode.core.pacing import Turns
+from meshnode.core.receipts import FINAL_STATES
+from meshnode.mail import notices
+from meshnode.mail.attachments import AttachmentReceiver
+from meshnode.mail.notices import Postmaster
+from meshnode.mail.receipts import ReceiptSender
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.members import Members
+from meshnode.net.frames import Deliver, Outcome
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.owner import Journal
+from meshnode.runtime.world import World
+from meshnode.store import history, inbox, mailboxes, sent, totals, verdicts
+from meshnode.store.verdicts import Given
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    signed: Signed
+    envelope: Envelope
+    born_at: float
+    machine: str
+    role: str
+    letter: Letter | None = None
+    problem: str | None = None  # why there is no letter, unless it is a cancellation
+    lacks_attachments: bool = False
+
+    @property
+    def is_outsiders(self) -> bool:
+        return self.role in ("guest", "host")
+
+    @property
+    def size(self) -> int:
+        return len(self.signed.body) + self.envelope.attachments_size
+
+
+class Filing:
+    """Gives each message that arrives its verdict, and puts it into its mailbox."""
+
+    def __init__(
+        self, world: World, journal: Journal, turns: Turns, policy: Policy, profiles: Profiles, postmaster: Postmaster
+    ) -> None:
+        self._world = world
+        self._journal = journal
+        self._turns = turns
+        self._policy = policy
+        self._profiles = profiles
+        self._postmaster = postmaster
+
+    def file(self, db: Connection, changes: Changes, arrival: Arrival) -> Given | None:
+        """None if it would be taken, were its cargo here."""
+        envelope, letter = arrival.envelope, arrival.letter
+        changes.senders.add(envelope.sender)
+        if letter and letter.reply_to and not sent.standing(db, letter.reply_to, envelope.sender):
+            letter = letter.model_copy(update={"reply_to": None})  # a relay knows ids too
+        mailbox = self._mailbox_for(db, letter) if letter else None
+        if envelope.cargo:
+            totals.end_reservation(db, envelope.id)
+
+        def refuse(reason: str | None, near: list[str]) -> Given:
+            self._journal.write(db, "refusal", f"mail from {arrival.machine} to {mailbox or 'nobody'}: {reason}")
+            return verdicts.give(db, envelope.id, envelope.sender, "refused", reason=reason, near=near)
+
+        if arrival.is_outsiders and (
+            reason := self._policy.outsider_refusal(db, envelope.sender, letter, mailbox, arrival.size)
+        ):
+            return refuse(reason, [])
+        if reason := totals.quota_refusal(db, envelope.sender, arrival.size, mailbox):
+            return refuse(reason, [])
+        if arrival.problem == "needs_upgrade" and not arrival.lacks_attachments:
+            inbox.keep_unopened(db, envelope, arrival.signed, arrival.born_at)
+            return verdicts.give(db, envelope.id, envelope.sender, "held", reason=arrival.problem)
+        if arrival.lacks_attachments:
+            return None
+        if not letter or not mailbox:
+            return refuse(arrival.problem, [])
+        if not mailboxes.is_listed(db, mailbox):
+            seen = [] if arrival.is_outsiders else self._profiles.everyone()
+            return refuse("no_such_mailbox", near_matches(mailbox, (profile.agent for profile in seen)))
+        try:
+            return self._put_in(db, changes, self._message(db, mailbox, arrival, letter))
+        except Refused as refusal:
+            if refusal.reason not in ("not_hosted", "too_many_children"):
+                raise
+            return refuse(refusal.reason, [])
+
+    def cancel(self, db: Connection, changes: Changes, envelope: Envelope, earlier: Given | None) -> Given:
+        """Mail that is being read just now keeps its verdict, so the cancellation will come again."""
+        message = inbox.get(db, envelope.id)
+        changes.cancelled.add(envelope.id)
+        if earlier and (earlier.verdict.state in FINAL_STATES or not inbox.withdraw(db, envelope.id)):
+            return earlier
+        if message and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent, message.reason):
+            notices.withdraw_word_of_hold(db, message)
+        inbox.drop_unopened(db, envelope.id)
+        changes.senders.add(envelope.sender)
+        if earlier and earlier.mailbox:
+            changes.mailboxes.add(earlier.mailbox)
+        return verdicts.give(db, envelope.id, envelope.sender, "cancelled")
+
+    def _mailbox_for(self, db: Connection, letter: Letter) -> str:
+        name = mailboxes.of_asker(db, letter.reply_to, letter.to_agent) if letter.reply_to else letter.to_agent
+        return mailboxes.current_name(db, name)
+
+    def _message(self, db: Connection, mailbox: str, arrival: Arrival, letter: Letter) -> inbox.Message:
+        sender, labels = arrival.envelope.sender, letter.labels
+        held = (mailbox, sender, letter.from_agent) in self._turns.spent(self._world.clock.elapsed())
+        held = held or inbox.holds_from(db, mailbox, sender, letter.from_agent)
+        other_parts = [part.model_dump(exclude_defaults=True) for part in letter.parts if part.kind != "text"]
+        return inbox.Message(
+            id=letter.id,
+            mailbox=mailbox,
+            state="held" if held else "unread",
+            reason="turn_limit" if held else None,
+            sender=sender,
+            principal="guest" if arrival.is_outsiders else "member",
+            role=arrival.role,
+            from_machine=arrival.machine,
+            from_agent=letter.from_agent,
+            position=letter.position,
+            reply_to=letter.reply_to,
+            quiet=labels.quiet,
+            born_at=arrival.born_at,
+            size=arrival.size,
+            other_parts=cbor2.dumps(other_parts) if other_parts else None,
+            text=letter.text,
+            labels=labels,
+        )
+
+    def _put_in(self, db: Connection, changes: Changes, message: inbox.Message) -> Given:
+        message, outlook = self._policy.admit(db, changes, message)
+        is_held = message.state == "held"
+        if is_held and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent):
+            self._postmaster.tell_of_hold(db, changes, message)
+        inbox.add(db, message)
+        detail = f"from {message.address} to {message.mailbox}"
+        self._journal.write(db, "hold" if is_held else "delivery", f"{detail}: turn_limit" if is_held else detail)
+        changes.mailboxes.add(message.mailbox)
+        if message.mailbox == HUMAN and not message.quiet:
+            changes.for_owner.add(message.address)
+        if is_held:
+            return verdicts.give(db, message.id, message.sender, "held", mailbox=message.mailbox, reason=message.reason)
+        return verdicts.give(db, message.id, message.sender, "delivered", mailbox=message.mailbox, reason=outlook)
+
+
+class Receiver:
+    """Takes envelopes for this machine: checks, opens and files each once, and answers with receipts."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        members: Members,
+        directory: Directory,
+        policy: Policy,
+        attachment_receiver: AttachmentReceiver,
+        receipt_sender: ReceiptSender,
+        filing: Filing,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._members = members
+        self._directory = directory
+        self._policy = policy
+        self._attachment_receiver = attachment_receiver
+        self._receipt_sender = receipt_sender
+        self._filing = filing
+
+    async def receive(self, request: Deliver, bearer: bytes) -> Outcome:
+        arrivals: dict[int, Arrival] = {}
+        declined: list[str | None] = [None] * len(request.parcels)
+        for place, parcel in enumerate(request.parcels):
+            try:
+                arrivals[place] = self._open(parcel.envelope, self._world.clock.wall() - parcel.age, bearer)
+            except Refused as refusal:
+                log.warning("refused an envelope brought by %s: %s", self._directory.name(bearer), refusal.reason)
+                self._journal.note("refusal", f"an envelope from {self._directory.name(bearer)}: {refusal.reason}")
+                declined[place] = refusal.reason
+        changes = Changes()
+
+        def file_all(db: Connection) -> dict[bytes, list[Given]]:
+            answers: dict[bytes, list[Given]] = defaultdict(list)
+            for place, arrival in arrivals.items():
+                given = earlier = verdicts.get(db, arrival.envelope.id)
+                if arrival.envelope.cancels:
+                    given = self._filing.cancel(db, changes, arrival.envelope, earlier)
+                elif earlier:
+                    declined[place] = "duplicate"
+                elif not (given := self._filing.file(db, changes, arrival)):
+                    declined[place] = "no_cargo"
+                elif arrival.envelope.sender != self._members.me:
+                    history.add_step(db, arrival.envelope.id, history.Step(self._world.clock.wall(), "arrived", bearer))
+                if given:
+                    answers[arrival.envelope.sender].append(given)
+            return answers
+
+        with_attachments = [place for place, arrival in arrivals.items() if arrival.envelope.cargo]
+        async with self._attachment_receiver.in_use if with_attachments else nullcontext():
+            for place in with_attachments:
+                if not await self._database.run(verdicts.get, arrivals[place].envelope.id):
+                    arrivals[place] = await self._unload(arrivals[place])
+            answers = await self._database.run(file_all)
+        self._dispatcher.after_commit(changes)
+        await self._drop_unfiled(
+            [*(arrivals[place].envelope.id for place in with_attachments), *sorted(changes.cancelled)]
+        )
+        current = {sender: self._receipt_sender.current(sender, given) for sender, given in answers.items()}
+        if any(self._policy.presence(mailbox).state == "listening" for mailbox in changes.mailboxes):
+            await anyio.sleep(limits.READER_FIRST)
+        receipts = [
+            self._receipt_sender.write(sender, each) for sender, each in current.items() if sender in self._directory
+        ]
+        return Outcome(slips=receipts, declined=declined)
+
+    async def retry_unopened(self) -> None:
+        """This release may be the upgrade that they were waiting for."""
+        changes = Changes()
+
+        def refile(db: Connection, arrival: Arrival) -> None:
+            inbox.drop_unopened(db, arrival.envelope.id)
+            if not self._filing.file(db, changes, arrival):
+                verdicts.give(db, arrival.envelope.id, arrival.envelope.sender, "refused", reason="damaged")
+
+        for message_id in await self._database.run(inbox.unopened_ids):
+            signed, born_at = await self._database.run(inbox.get_unopened, message_id)
+            if read_envelope(signed).sender not in self._directory:
+                await self._database.run(inbox.drop_unopened, message_id)
+            elif (arrival := self._open(signed, born_at, None)).problem != "needs_upgrade":
+                await self._database.run(refile, await self._unload(arrival))
+        self._dispatcher.after_commit(changes)
+
+    def _open(self, signed: Signed, born_at: float, bearer: bytes | None) -> Arrival:
+        members, directory = self._members, self._directory
+        envelope = read_envelope(signed)
+        if envelope.recipient != members.me:
+            raise Refused("wrong_recipient")
+        if envelope.sender not in directory or (bearer and not directory.may_carry(bearer, envelope.sender)):
+            raise Refused("not_a_member")
+        if bearer and envelope.sender not in members and not self._policy.takes_more(envelope.sender):
+            raise Refused("guest_limit")
+        outside = (signed, envelope, born_at, directory.name(envelope.sender), directory.role(envelope.sender))
+        try:
+            return Arrival(*outside, letter=None if envelope.cancels else open_letter(members.identity, envelope))
+        except Refused as refusal:
+            return Arrival(*outside, problem=refusal.reason)
+
+    async def _unload(self, arrival: Arrival) -> Arrival:
+        """Saves its files, which are on disk before its verdict is."""
+        if not await self._attachment_receiver.is_whole(arrival.envelope):
+            return replace(arrival, lacks_attachments=True)
+        if (letter := arrival.letter) and letter.cargo_key:
+            try:
+                await self._world.files.unpack(letter.id, letter.cargo_key, letter.labels.files)
+            except Refused as refusal:
+                if refusal.reason != "unreadable":
+                    raise
+                return replace(arrival, letter=None, problem=refusal.reason)
+        return arrival
+
+    async def _drop_unfiled(self, ids: list[bytes]) -> None:
+        for message_id in ids:
+            async with self._attachment_receiver.in_use:
+                if not await self._database.run(inbox.get, message_id):
+                    await self._world.files.drop_saved(message_id)

@@ -1,0 +1,220 @@
+"""The sender's side of relaying: chooses up to three members, gives them copies, and releases them again.
+
+The relay's side: holds other members' envelopes, and carries their slips.
+"""
+
+import logging
+import sys
+from collections.abc import Iterable
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.core.envelopes import Envelope, Parcel, read_envelope
+from meshnode.mail.attachments import AttachmentReceiver, AttachmentSender
+from meshnode.mail.receipts import ReceiptReceiver
+from meshnode.mail.transit import Transit
+from meshnode.mesh.dialler import Dialler
+from meshnode.mesh.links import Links, PeerUptimes
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import Hold, Outcome, Release, Slips
+from meshnode.runtime.changes import Changes
+from meshnode.runtime.jobs import Jobs
+from meshnode.runtime.world import Uptime, World
+from meshnode.store import history, outbound, totals, verdicts
+from meshnode.store.outbound import QueuedEnvelope
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+
+class Relays:
+    """The sender's side of relaying: chooses up to three members, gives them copies, and releases them again."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        members: Members,
+        links: Links,
+        peer_uptimes: PeerUptimes,
+        routes: Routes,
+        dialler: Dialler,
+        transit: Transit,
+        attachment_sender: AttachmentSender,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._members = members
+        self._links = links
+        self._peer_uptimes = peer_uptimes
+        self._routes = routes
+        self._dialler = dialler
+        self._transit = transit
+        self._attachment_sender = attachment_sender
+        self._choosing = Jobs(tasks, self._choose)
+        self._feeding = Jobs(tasks, self._feed)
+        self._loading = Jobs(tasks, self._load)
+        self._welcoming = Jobs(tasks, self._welcome)
+        self._chosen_up_to: dict[bytes, int] = {}  # by recipient; saves going over a long queue for each message
+
+    def reconsider(self, recipient: bytes, after: int = 0) -> None:
+        self._chosen_up_to[recipient] = min(self._chosen_up_to.get(recipient, 0), after)
+        if self._transit.needs_relays(recipient):
+            self._choosing.poke(recipient)
+
+    def reconsider_all(self, after: int = 0) -> None:
+        for recipient in self._members.others:
+            self.reconsider(recipient, after)
+
+    def cover(self, recipients: Iterable[bytes]) -> None:
+        """Choose relays for the new mail to those of these machines that are away."""
+        self._choosing.poke_all(filter(self._transit.needs_relays, recipients))
+
+    def update(self, relays: Iterable[bytes]) -> None:
+        """Send these relays the copies that they are to take, and tell them which to drop."""
+        self._feeding.poke_all(relays)
+
+    def welcome(self, relay: bytes) -> None:
+        self._feeding.poke(relay)
+        self._welcoming.poke(relay)
+
+    async def _welcome(self, relay: bytes) -> None:
+        await self._database.run(outbound.forget_declines, relay)  # it may have room by now
+        self.reconsider_all()
+
+    async def _choose(self, recipient: bytes) -> None:
+        await self._dialler.settled()  # or the first to answer would be chosen, and not the best
+        while self._transit.needs_relays(recipient) and (candidates := self._peer_uptimes.relays_for(recipient)):
+            after = self._chosen_up_to.get(recipient, 0)
+            self._chosen_up_to[recipient] = sys.maxsize  # `reconsider` may lower it meanwhile
+            last = None
+            try:
+                last = await self._database.run(outbound.choose_relays, self._members.me, recipient, after, candidates)
+            finally:
+                self._chosen_up_to[recipient] = min(self._chosen_up_to[recipient], last or after)
+            if last is None:
+                return
+            self._feeding.poke_all(candidates)
+
+    async def _feed(self, relay: bytes) -> None:
+        self._loading.poke(relay)
+        while self._links.to(relay):
+            if ids := await self._database.run(outbound.to_release, relay):
+                await self._routes.ask(relay, Release(ids=ids))
+                await self._database.run(outbound.note_released, relay, ids)
+            elif copies := await self._database.run(outbound.offered_to, relay, False):
+                await self._offer(relay, copies)
+            else:
+                return
+
+    async def _load(self, relay: bytes) -> None:
+        """Those with cargo, beside the others."""
+        while self._links.to(relay) and (copies := await self._database.run(outbound.offered_to, relay, True)):
+            await self._offer(relay, copies, await self._attachment_sender.bring(copies[0], relay))
+
+    async def _offer(self, relay: bytes, copies: list[QueuedEnvelope], attachments_refusal: str | None = None) -> None:
+        declined = [attachments_refusal]
+        if not attachments_refusal:
+            declined = (await self._routes.ask(relay, Hold(parcels=self._transit.parcels(copies)))).declined
+        if len(declined) != len(copies):
+            raise Refused("malformed")
+        answers = [(copy.seq, "declined" if reason else "held") for copy, reason in zip(copies, declined, strict=True)]
+
+        def note(db: Connection) -> None:
+            outbound.note_relay_answers(db, relay, answers)
+            for copy, reason in zip(copies, declined, strict=True):
+                step = history.Step(self._world.clock.wall(), "declined" if reason else "relayed", relay)
+                history.add_step(db, copy.id, step)
+
+        await self._database.run(note)
+        for copy in copies:
+            self._transit.sending.notify(copy.id)
+        if reasons := sorted(set(filter(None, declined))):
+            log.warning("%s declined to relay: %s", self._members.name(relay), ", ".join(reasons))
+            await self._database.sweeper.after_refusals(reasons)
+            self.reconsider_all(after=min(seq for seq, state in answers if state == "declined") - 1)
+
+
+class RelayService:
+    """The relay's side: holds other members' envelopes, and carries the receipts for them back."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        uptime: Uptime,
+        members: Members,
+        routes: Routes,
+        attachment_receiver: AttachmentReceiver,
+        receipt_receiver: ReceiptReceiver,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._uptime = uptime
+        self._members = members
+        self._routes = routes
+        self._attachment_receiver = attachment_receiver
+        self._receipt_receiver = receipt_receiver
+        self._handing_over = Jobs(tasks, self._hand_over_receipts)
+
+    async def hold(self, request: Hold, sender: bytes) -> Outcome:
+        accepted: dict[int, tuple[Envelope, Parcel]] = {}
+        declined: list[str | None] = [None] * len(request.parcels)
+        for place, parcel in enumerate(request.parcels):
+            try:
+                accepted[place] = await self._check(parcel, sender), parcel
+            except Refused as refusal:
+                declined[place] = refusal.reason
+        wall, uptime = self._world.clock.wall(), self._uptime.now()
+
+        def keep(db: Connection, changes: Changes) -> None:
+            for place, (envelope, parcel) in accepted.items():
+                deadline = uptime + min(parcel.remaining, limits.LIFETIME)
+                totals.end_reservation(db, envelope.id)
+                if outbound.prolong(db, envelope.id, deadline):
+                    if not envelope.cancels:
+                        continue
+                elif reason := totals.quota_refusal(db, sender, len(parcel.envelope.body) + envelope.attachments_size):
+                    declined[place] = reason
+                    continue
+                outbound.keep(db, envelope, parcel.envelope, wall - parcel.age, deadline, departed=True)
+                changes.recipients.add(envelope.recipient)
+                changes.with_attachments |= bool(envelope.cargo)
+                changes.deadline = min(changes.deadline, deadline)
+
+        await self._dispatcher.commit(keep)
+        return Outcome(declined=declined)
+
+    async def _check(self, parcel: Parcel, sender: bytes) -> Envelope:
+        envelope = read_envelope(parcel.envelope)
+        if envelope.sender != sender:  # relays never hand copies on
+            raise Refused("not_the_sender")
+        if envelope.recipient not in self._members:
+            raise Refused("not_a_member")
+        if not await self._attachment_receiver.is_whole(envelope):
+            raise Refused("no_cargo")
+        return envelope
+
+    async def release(self, request: Release, sender: bytes) -> Outcome:
+        await self._dispatcher.commit(lambda db, _: [outbound.drop(db, each, sender) for each in request.ids])
+        return Outcome()
+
+    def hand_over_receipts(self, addressees: Iterable[bytes]) -> None:
+        self._handing_over.poke_all(addressees)
+
+    async def _hand_over_receipts(self, addressee: bytes) -> None:
+        while self._routes.exists(addressee) and (
+            batch := await self._database.run(verdicts.carried_receipts, addressee)
+        ):
+            outcome = await self._routes.ask(addressee, Slips(slips=list(batch.values())))
+            await self._receipt_receiver.take(outcome.slips, addressee)
+            await self._database.run(verdicts.drop_carried, batch)

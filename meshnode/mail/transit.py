@@ -1,0 +1,151 @@
+"""What a sender is told of a message, in words. None of them may be taken for "it was read" unless it was."""
+
+from collections.abc import Iterable, Sequence
+
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN, near_matches
+from meshnode.core.envelopes import Parcel
+from meshnode.core.rosters import Presence
+from meshnode.core.wording import explain
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.members import Members
+from meshnode.mesh.rosters import Rosters
+from meshnode.mesh.routes import Routes
+from meshnode.runtime.jobs import Signals
+from meshnode.runtime.world import Uptime, World
+from meshnode.store.outbound import QueuedEnvelope
+from meshnode.store.sent import Sent
+
+_DAYS = limits.LIFETIME // limits.DAY
+_OUTSIDERS = {"turned_off": "has guests turned off", "waiting_for_owner": "has yet to confirm this machine"}
+
+
+class Transit:
+    """Knows how outgoing mail is getting on, beyond what the store says, and puts that into words for a sender."""
+
+    def __init__(
+        self, world: World, uptime: Uptime, members: Members, directory: Directory, routes: Routes, rosters: Rosters
+    ) -> None:
+        self.sending = Signals[bytes]()  # by id: calls to `send` that will report the news themselves
+        self.stalled: set[bytes] = set()  # machines that have a route but give no receipt
+        self.takes_no_files: set[bytes] = set()  # machines that need an upgrade for attachments
+        self.progress: dict[
+            tuple[bytes, bytes], float
+        ] = {}  # the fraction of a message's attachments that a machine has
+        self._uptime = uptime
+        self._members = members
+        self._directory = directory
+        self._routes = routes
+        self._rosters = rosters
+        self._clock = world.clock
+
+    def is_online(self, machine: bytes) -> bool:
+        """Return whether there is a route to a machine, and its receipts come in time."""
+        return self._routes.exists(machine) and machine not in self.stalled
+
+    def needs_relays(self, machine: bytes) -> bool:
+        """Return whether a machine is another member that is away, so that relays should carry its mail."""
+        return machine != self._members.me and machine in self._members and not self.is_online(machine)
+
+    def share_sent(self, message_id: bytes) -> float | None:
+        """Return the fraction of a message's attachments that has left, or None if they are not on their way."""
+        return max((share for (each, _), share in self.progress.items() if each == message_id), default=None)
+
+    def parcels(self, queued: Iterable[QueuedEnvelope]) -> list[Parcel]:
+        """Give each envelope its age and its remaining lifetime, as they are now."""
+        wall, uptime = self._clock.wall(), self._uptime.now()
+        return [each.parcel(wall, uptime) for each in queued]
+
+    def presence_at(self, message: Sent) -> Presence | None:
+        """Who is at its mailbox, by the roster."""
+        if not self.is_online(message.recipient):
+            return None
+        mailbox = message.verdict.presence.agent if message.verdict and message.verdict.presence else message.to_agent
+        listed = (each for each in self._rosters.agents(message.recipient) if each.agent == mailbox)
+        return next(listed, Presence(agent=mailbox))
+
+    def describe(self, message: Sent, presence: Presence | None = None) -> str:
+        address, machine, presence = message.address, message.to_machine, presence or self.presence_at(message)
+        relays, in_mesh = sorted(map(self._members.name, message.relays)), message.recipient in self._directory
+        why = explain(message.reason, machine, message.near) if message.reason else ""
+        if message.cancelling:
+            return f"Not cancelled yet: {machine} has still to confirm it, and the message may be read before then."
+        if message.reason == "awaiting_approval":
+            return f"Not sent yet. {why}"
+        if message.state == "queued" and self._directory.is_outsider(message.recipient) and not presence:
+            standing = _OUTSIDERS.get(self._directory.status(message.recipient) or "", "can't be reached just now")
+            return f"Not delivered yet: {machine} {standing}. It waits here until both are on, for up to {_DAYS} days."
+        if message.reason == "unconfirmed":
+            return f"Given up. {why}"
+        if message.state in ("delivered", "held") and not in_mesh:
+            was_member = self._members.now.was_admitted(message.recipient)
+            parted = f"{machine} has left the mesh" if was_member else "The two machines have parted"
+            return f"Delivered to {address}, and unread when last heard of. {parted} since."
+        if message.labels.files and message.state in ("queued", "relayed"):
+            if message.recipient in self.takes_no_files:
+                return (
+                    f"Not delivered yet: {machine} needs a newer meshnode for files. It waits for up to {_DAYS} days."
+                )
+            if (share := self.share_sent(message.id)) is not None:
+                return (
+                    f"Not delivered yet: its files are on their way, {share:.0%} so far. They go on in the background."
+                )
+        return {
+            "queued": f"Not delivered yet: {machine} doesn't answer, and no other machine has taken a copy. It waits "
+            f"here for up to {_DAYS} days, until both are on or a relay takes it.",
+            "relayed": f"Not delivered yet: {machine} doesn't answer. {', '.join(relays)} will carry it until it is "
+            f"{_DAYS} days old, so this machine needn't stay on.",
+            "delivered": f"Delivered to {address}, and not read yet. {self._who_is_there(message, presence)}",
+            "held": f"Held on {machine}, unread. {why}",
+            "read": f"Read by {address}.",
+            "refused": f"Not delivered to {address}. {why}",
+            "cancelled": "Cancelled: the session that it had started is stopped."
+            if message.reason == "run_stopped"
+            else "Cancelled: it will not be shown.",
+            "expired": f"Expired. {why}" if why else f"Expired: {machine} did not confirm it in {_DAYS} days.",
+        }[message.state]
+
+    def _heeds_quiet(self, message: Sent) -> bool:
+        """The first release wakes for all mail. It is also the only one whose roster has sessions with no project."""
+        return not any(
+            each.client and not (each.project or each.state_at) for each in self._rosters.agents(message.recipient)
+        )
+
+    def _who_is_there(self, message: Sent, presence: Presence | None) -> str:
+        if presence is None:
+            return f"{message.to_machine} is away now."
+        if presence.state == "paused":
+            return f"{message.to_machine} is paused, so it waits until its owner resumes."
+        if presence.state == "listening":
+            return "A reader is waiting for mail there."
+        if message.labels.quiet and self._heeds_quiet(message):
+            return "It wakes nobody, and is seen with the next mail that is read there."
+        if message.reason == "starting":
+            return "A session is started for it there, and its answer comes as a reply."
+        if presence.wakeable and not presence.client and message.to_agent != HUMAN:
+            return "Nobody is there, and this message starts no session, so it waits for the next one that is opened."
+        if presence.state == "closed":
+            if message.to_agent == HUMAN:
+                alerted = "The owner's desktop shows a notification" if presence.wakeable else "Nobody is alerted"
+                return f"{alerted}: it waits until the owner runs `meshnode inbox`."
+            return "Nobody is there: no session is open, so it waits for the next one."
+        if presence.state == "awaiting_approval":
+            return "Its session is stopped at a permission prompt, until its owner answers that."
+        if not presence.wakeable:
+            return "Its session can't be woken, and will see it only when it checks its inbox."
+        if presence.state == "unresponsive":
+            return "Its session has been woken several times, and has not read its mail. Only new mail wakes it again."
+        return (
+            "Its session is at work, and will be told." if presence.state == "working" else "Its session will be woken."
+        )
+
+
+def warn(message: Sent, agents: Sequence[str]) -> str | None:
+    if message.to_agent in agents or message.state not in ("queued", "relayed"):
+        return None
+    machine = message.to_machine
+    near = " or ".join(f"{agent}@{machine}" for agent in near_matches(message.to_agent, agents))
+    return (
+        f"{machine} is not known to have an agent named {message.to_agent}. If it has none when the message "
+        f"arrives, it will refuse it, and you will get a notice.{f' Did you mean {near}?' if near else ''}"
+    )

@@ -1,0 +1,1 @@
+"""This machine among the others: who the members are, and how to reach them."""

@@ -1,0 +1,180 @@
+"""What only the owner can put right.
+
+Notices when two machines have each been called the thief. No rule can settle that, so the owner is told.
+
+Notices two live nodes with one key, and tells both. A restart or a restore has only one alive at a time.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.core.membership import Record, Removal
+from meshnode.core.wire import decode
+from meshnode.core.wording import Check
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.net.frames import Outcome, Twins
+from meshnode.net.link import Link
+from meshnode.runtime.jobs import Jobs
+from meshnode.runtime.world import World
+from meshnode.store import machines
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Disputes:
+    """Notices when two machines have each removed the other. No rule can settle that, so the owner is told."""
+
+    def __init__(self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members) -> None:
+        self._world = world
+        self._dispatcher = dispatcher
+        self._members = members
+        self._before = members.now
+        self._seen: dict[tuple[bytes, bytes], float] = {}  # by the removal's author and target
+        self._saving = Jobs(tasks, self._save)
+
+    async def load(self) -> None:
+        self._seen = await self._world.database.run(machines.all_disputes)
+
+    def current(self) -> list[Check]:
+        since = self._world.clock.wall() - limits.DISPUTE_SHOWN
+        return [self._alarm(*pair) for pair, seen_at in self._seen.items() if seen_at > since]
+
+    def consider(self, records: Iterable[Record]) -> bool:
+        """Whether any is a removal of a member by an ex-member, as we saw things before these records."""
+        found = [record for record in records if isinstance(record, Removal) and self._before.is_disputed(record)]
+        now = self._world.clock.wall()
+        for pair in sorted({(removal.author, removal.target) for removal in found}):
+            if abs(now - self._seen.get(pair, 0)) > limits.DAY:  # a refused machine shows it at every dial
+                self._seen[pair] = now
+                self._saving.poke(pair)
+                self._dispatcher.alarm_raised(self._alarm(*pair))
+        return bool(found)
+
+    def check_records(self, fresh: Sequence[Record]) -> None:
+        if self._before.id != self._members.now.id:
+            self._seen.clear()
+        self.consider(fresh)
+        self._before = self._members.now
+
+    async def _save(self, pair: tuple[bytes, bytes]) -> None:
+        if pair in self._seen:
+            await self._world.database.run(machines.put_dispute, *pair, self._seen[pair])
+
+    def _alarm(self, author: bytes, target: bytes) -> Check:
+        remover, removed = self._members.name(author), self._members.name(target)
+        return Check(
+            "dispute",
+            False,
+            f"A removal is disputed: {remover}, which was removed, has itself removed {removed}. If either machine "
+            "is in the wrong hands, members may now trust the wrong one.",
+            "Run `meshnode refound` on a machine that you trust, and invite the others again.",
+        )
+
+
+class Clones:
+    """Notices two live nodes with one key, and tells both. A restart or a restore has only one alive at a time."""
+
+    def __init__(self, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members, links: Links) -> None:
+        self._dispatcher = dispatcher
+        self._members = members
+        self._links = links
+        self._cloned: set[bytes] = set()  # other machines
+        self._witnesses: set[bytes] = set()  # members that say so of this one
+        self._checking = Jobs(tasks, self._check)
+
+    def current(self) -> list[Check]:
+        own = [self._members.me] if self._witnesses else []
+        return [self._alarm(machine) for machine in (*own, *sorted(self._cloned))]
+
+    def check_link(self, link: Link) -> None:
+        if not self._links.to(link.peer):
+            self._witnesses.discard(link.peer)
+        if link.peer in self._cloned or len(self._links.one_per_run(link.peer)) > 1:
+            self._checking.poke(link.peer)
+
+    async def _check(self, machine: bytes) -> None:
+        # All of these had begun before we asked, so if two answer they were alive at one time.
+        seen = machine in self._cloned
+        alive = [link for link in self._links.one_per_run(machine) if await _tell(link, Twins(seen=seen))]
+        if (len(alive) > 1) == seen:
+            return
+        self._cloned ^= {machine}
+        if not seen:
+            self._dispatcher.alarm_raised(self._alarm(machine))
+        for link in alive:
+            await _tell(link, Twins(seen=not seen))
+
+    async def hear(self, request: Twins, witness: bytes) -> Outcome:
+        if request.seen and not self._witnesses:
+            self._dispatcher.alarm_raised(self._alarm(self._members.me))
+        (self._witnesses.add if request.seen else self._witnesses.discard)(witness)
+        return Outcome()
+
+    def _alarm(self, machine: bytes) -> Check:
+        name = self._members.name(machine)
+        return Check(
+            "clone",
+            False,
+            f"Two running nodes have the keys of {name}, as happens when a virtual machine or a home folder is "
+            "copied. Each gets only some of its mail.",
+            "On the copy, run `meshnode leave --copy`, and then join it with a new invite.",
+        )
+
+
+async def _tell(link: Link, request: Twins) -> bool:
+    """Whether it has answered."""
+    with suppress(Refused):
+        decode(Outcome, await link.ask(request.pack()))
+        return True
+    return False
+
+
+class Alarms:
+    """Lists the troubles with the membership that only the owner can put right."""
+
+    def __init__(self, dispatcher: "Dispatcher", members: Members, disputes: Disputes, clones: Clones) -> None:
+        self._dispatcher = dispatcher
+        self._members = members
+        self._disputes = disputes
+        self._clones = clones
+        self._was_member = members.me in members
+
+    def current(self) -> list[Check]:
+        return [*self._removal(), *self._disputes.current(), *self._clones.current(), *self._unknown_records()]
+
+    def _unknown_records(self) -> list[Check]:
+        now = self._members.now
+        authors = {record.author for record in now.records.values() if not record.understood}
+        return [
+            Check(
+                "needs_upgrade",
+                False,
+                f"{name} has changed the membership in a way that this version doesn't understand.",
+                f"Run `meshnode upgrade --from {name}`.",
+            )
+            for name in sorted(map(now.name_of, filter(now.is_full, authors)))
+        ]
+
+    def check_own_removal(self) -> None:
+        me = self._members.me
+        left = any(removal.author == me for removal in self._members.now.removals.get(me, ()))
+        if self._was_member and not left:
+            for alarm in self._removal():
+                self._dispatcher.alarm_raised(alarm)
+        self._was_member = me in self._members
+
+    def _removal(self) -> list[Check]:
+        members = self._members
+        if members.me in members:
+            return []
+        removers = sorted({members.name(removal.author) for removal in members.now.removals.get(members.me, ())})
+        how = f"by {' and '.join(removers)}" if removers else "along with the machine that invited it"
+        cure = "`meshnode join` with a new invite brings it back, and `meshnode leave` starts a mesh of its own."
+        return [Check("membership", False, f"This machine was removed from its mesh {how}.", cure)]

@@ -1,0 +1,224 @@
+"""Where each machine might be. Addresses are hints: only the TLS key says who has answered.
+
+Keeps a link to every member that can be reached, over the LAN where there is one.
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, zip_longest
+from typing import Literal, get_args
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from meshnode.core import limits
+from meshnode.core.endpoints import lan_first, on_tailnet
+from meshnode.mesh.alarms import Disputes
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.net import handshake
+from meshnode.net.frames import FrameStream, Hello, Welcome
+from meshnode.net.network import BROKEN, Dialled, race
+from meshnode.runtime.jobs import Job, Jobs, Signal
+from meshnode.runtime.world import World
+from meshnode.store import machines
+from meshnode.thin.errors import Refused
+
+log = logging.getLogger(__name__)
+
+# Most likely to work first.
+Source = Literal["mdns", "last", "tailnet", "roster", "invite"]
+
+
+class Hints:
+    """The addresses at which each machine might be. Only the TLS key says who has really answered."""
+
+    def __init__(self, world: World, members: Members) -> None:
+        self._database = world.database
+        self._members = members
+        self._known: dict[tuple[bytes, str], list[str]] = {}
+        self._manual: Mapping[str, Sequence[str]] = {}
+
+    async def load(self) -> None:
+        self._known = await self._database.run(machines.hints)
+
+    def endpoints(self, machine: bytes) -> list[str]:
+        """The sources take turns, so that one with many stale addresses doesn't hold up the rest."""
+        by_source = [self.manual(machine), *(self._known.get((machine, source), []) for source in get_args(Source))]
+        return lan_first(list(dict.fromkeys(filter(None, chain(*zip_longest(*by_source))))))
+
+    def manual(self, machine: bytes) -> Sequence[str]:
+        """Return the addresses that the owner has set for a machine."""
+        return self._manual.get(self._members.name(machine), ())
+
+    def set_manual(self, by_name: Mapping[str, Sequence[str]]) -> None:
+        self._manual = by_name
+
+    def put(self, machine: bytes, source: Source, endpoints: Sequence[str]) -> bool:
+        """Replace what one source says of a machine. Return whether that differs from what it said before."""
+        differs = self._known.get((machine, source)) != list(endpoints)
+        self._known[machine, source] = list(endpoints)
+        return differs
+
+
+class Dialler:
+    """Keeps a link to every member that can be reached, over the LAN where there is one."""
+
+    def __init__(
+        self, world: World, tasks: TaskGroup, members: Members, hints: Hints, links: Links, disputes: Disputes
+    ) -> None:
+        self.failures: dict[bytes, str] = {}  # why the last dial failed
+        self._database = world.database
+        self._tasks = tasks
+        self._members = members
+        self._hints = hints
+        self._links = links
+        self._disputes = disputes
+        self._network = world.network
+        self._dialling = Jobs(tasks, self._dial)
+        self._races: dict[bytes, anyio.CancelScope] = {}
+        self._dialled_at: dict[bytes, float] = {}
+        self._newest: dict[bytes, Dialled] = {}  # of the open connections that we have dialled
+        self._untried: set[bytes] = set()
+        self._roaming_until = -math.inf
+        self._roaming = Job(tasks, self._roam)
+        self._settled_at = -math.inf
+        self._tried = Signal()
+        self._settling = anyio.Lock()
+
+    def start(self) -> None:
+        """Also after joining, when a whole mesh is new."""
+        self._untried = {machine for machine in self._members.others if not self._links.to(machine)}
+        self._settled_at = anyio.current_time() + limits.FIRST_DIALS
+        self._dialling.poke_all(self._members.others)
+
+    async def settled(self) -> None:
+        """Returns once "no link" means that a machine is away, and not that we have only just started."""
+        if self._untried and anyio.current_time() < self._settled_at:
+            with anyio.move_on_at(self._settled_at):
+                async with self._settling:
+                    while self._untried:
+                        await self._tried.wait()
+
+    def try_now(self, machine: bytes) -> None:
+        """There is reason to think that the way to this machine has changed."""
+        if link := self._links.to(machine):
+            link.probe()
+        self.start_over(machine)
+
+    async def learn(self, machine: bytes, source: Source, endpoints: Sequence[str]) -> None:
+        """Store a machine's addresses, and dial at once if any of them is new."""
+        is_news = not set(endpoints).issubset(self._hints.endpoints(machine))
+        if self._hints.put(machine, source, endpoints):
+            if is_news:
+                self.try_now(machine)
+            await self._database.run(machines.put_hints, machine, source, endpoints)
+
+    def use_addresses(self, by_name: Mapping[str, Sequence[str]]) -> None:
+        """Take up the addresses in the owner's settings, and dial them."""
+        self._hints.set_manual(by_name)
+        for machine in filter(self._hints.manual, self._members.others):
+            self.try_now(machine)
+
+    def roam(self) -> None:
+        """This machine has slept or moved, and its new network may not work just yet."""
+        for machine in self._members.others:
+            self.try_now(machine)
+        self._roaming_until = anyio.current_time() + limits.ROAMING
+        self._roaming.poke()
+
+    async def _roam(self) -> None:
+        while anyio.current_time() < self._roaming_until:
+            await anyio.sleep(limits.ROAMING_DIALS)
+            self.dial_where_needed(self._members.others)
+
+    def dial_where_needed(self, machines: Iterable[bytes]) -> None:
+        self._dialling.poke_all(machine for machine in machines if not self._is_well_linked(machine))
+
+    def _is_well_linked(self, machine: bytes) -> bool:
+        link = self._links.to(machine)
+        return bool(link and not link.in_doubt) and not self._took_the_long_way(machine)
+
+    def _took_the_long_way(self, machine: bytes) -> bool:
+        return machine in self._newest and on_tailnet(self._newest[machine].endpoint)
+
+    def start_over(self, machine: bytes) -> None:
+        if stale := self._races.get(machine):
+            stale.cancel()
+        self.dial_where_needed([machine])
+
+    def note_tried(self, machine: bytes) -> None:
+        self._untried.discard(machine)
+        self._tried.notify()
+
+    async def _dial(self, machine: bytes) -> None:
+        # However fast a link keeps dying, this keeps the dials apart.
+        await anyio.sleep_until(self._dialled_at.get(machine, -math.inf) + limits.RETRY_FIRST)
+        link = self._links.to(machine)
+        if link and link.in_doubt:
+            await anyio.sleep(limits.PROBE_BRIEF)
+        if machine not in self._members:
+            return
+        endpoints, current = self._hints.endpoints(machine), self._links.to(machine)
+        if not current or (current is link and link.in_doubt):
+            try:
+                await self._connect(machine, endpoints)
+            except Refused as refusal:
+                self.failures[machine] = str(refusal)
+                self.note_tried(machine)
+                raise
+        elif self._took_the_long_way(machine):  # and so keeps looking for the short one
+            await self._connect(machine, [each for each in endpoints if not on_tailnet(each)])
+
+    async def _connect(self, machine: bytes, endpoints: list[str]) -> None:
+        if endpoints:
+            self._dialled_at[machine] = anyio.current_time()
+        if dialled := await self._race(machine, endpoints):
+            await self._tasks.start(self._link, machine, dialled)
+
+    async def _race(self, machine: bytes, endpoints: list[str]) -> Dialled | None:
+        tls_key = self._members.card(machine).tls_key
+        self._races[machine] = scope = anyio.CancelScope()
+        try:
+            with scope:
+                return await race(self._network, endpoints, lambda key: key == tls_key)
+            return None
+        finally:
+            del self._races[machine]
+
+    async def _link(self, machine: bytes, dialled: Dialled, *, task_status: TaskStatus[None]) -> None:
+        async with dialled.stream:
+            frames = FrameStream(dialled.stream)
+            digest = await self._greet(frames, machine, dialled.tls_key)
+            await self.learn(machine, "last", [dialled.endpoint])
+            self.failures.pop(machine, None)
+            self._newest[machine] = dialled
+            task_status.started()
+            with suppress(Refused):
+                await self._links.hold(frames, machine, agreed_digest=digest)
+            if self._newest.get(machine) is dialled:
+                del self._newest[machine]
+        self.dial_where_needed([machine])
+
+    async def _greet(self, frames: FrameStream, machine: bytes, tls_key: bytes) -> bytes:
+        """Returns the digest of records that the listener has."""
+        membership, me = self._members.now, self._members.me
+        credentials = [record.signed for record in membership.credentials(me)]
+        frames.limit = limits.FRAME_BYTES
+        try:
+            with anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
+                proof = await handshake.prove(
+                    frames, self._members.identity, "member", tls_key, mesh=membership.id, listener=machine
+                )
+                await frames.send(Hello(proof=proof, records=credentials, digest=membership.digest))
+                return (await handshake.expect(frames, Welcome)).digest
+        except BROKEN as error:
+            raise Refused("no_answer", "it answered, and then broke off") from error
+        except handshake.TurnedAway as refusal:
+            log.warning("%s refused our link: %s", self._members.name(machine), refusal.reason)
+            # If an ex-member has removed us there, that machine is lost to us, but the others needn't be.
+            if not self._disputes.consider(evidence := self._members.unseen(refusal.records)):
+                await self._members.merge(evidence)
+            raise

@@ -1,0 +1,154 @@
+"""Shares, guests and hosts as this node knows them, kept in step with the store.
+
+Every machine that we exchange mail with: the members, and outside the mesh our guests and hosts.
+"""
+
+from collections.abc import Iterable, Sequence
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from meshnode.core.identity import Card
+from meshnode.core.rosters import Profile
+from meshnode.core.sharing import Contact, Share
+from meshnode.core.wire import decode
+from meshnode.mesh.members import Members
+from meshnode.runtime.world import World
+from meshnode.store import contacts
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Contacts:
+    """The shares that this machine offers, its guests, and the hosts of which it is a guest."""
+
+    def __init__(self, world: World, dispatcher: "Dispatcher", members: Members) -> None:
+        self.shares: dict[bytes, Share] = {}
+        self.guests: dict[bytes, Contact] = {}
+        self.hosts: dict[bytes, Contact] = {}
+        self.writing = anyio.Lock()  # held from deciding on a change until it is stored
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._me = members.me
+
+    async def load(self) -> None:
+        """Read the store. Whatever was made under an earlier key is dropped, and so are guests with no share."""
+        shares, known = await self._database.run(contacts.load)
+        everything: list[Share | Contact] = [*shares, *known]
+        for each in everything:
+            self._table(each)[_key(each)] = each
+        orphans = [guest for guest in self.guests.values() if guest.share not in self.shares]
+        if stale := [*(each for each in everything if each.own_key != self._me), *orphans]:
+            await self._store([], stale)
+
+    def active(self, key: bytes) -> Contact | None:
+        """Of a machine that is both, its side as our host."""
+        return next(
+            (each for each in (self.hosts.get(key), self.guests.get(key)) if each and each.state == "active"), None
+        )
+
+    def share_of(self, key: bytes) -> Share | None:
+        guest = self.guests.get(key)
+        return self.shares.get(guest.share) if guest and guest.state == "active" else None
+
+    def guests_of(self, share: Share) -> list[Contact]:
+        return [guest for guest in self.guests.values() if guest.share == share.id]
+
+    def names(self) -> set[str]:
+        return {each.name for each in (*self.guests.values(), *self.hosts.values())}
+
+    async def change(self, *put: Share | Contact, drop: Iterable[Share | Contact] = ()) -> None:
+        """Store and drop these in one transaction."""
+        if (dropped := list(drop)) or put:
+            await self._store(put, dropped)
+            self._dispatcher.contacts_changed()
+
+    async def _store(self, put: Sequence[Share | Contact], dropped: Sequence[Share | Contact]) -> None:
+        def store(db: Connection) -> None:
+            for each in dropped:
+                contacts.drop(db, each)
+            for each in put:
+                contacts.put(db, each)
+
+        await self._database.run(store)
+        for each in dropped:
+            self._table(each).pop(_key(each), None)
+        for each in put:
+            self._table(each)[_key(each)] = each
+
+    def _table(self, each: Share | Contact) -> dict[bytes, Any]:
+        return self.shares if isinstance(each, Share) else self.guests if each.side == "guest" else self.hosts
+
+
+def _key(each: Share | Contact) -> bytes:
+    return each.id if isinstance(each, Share) else each.key
+
+
+class Directory:
+    """Every machine that we exchange mail with: the members, and our guests and hosts outside the mesh."""
+
+    def __init__(self, members: Members, contacts: Contacts) -> None:
+        self.offered: dict[bytes, list[Profile]] = {}  # by our hosts, while we are linked to them
+        self.host_status: dict[bytes, str] = {}  # ready, waiting_for_owner, turned_off or unreachable
+        self._members = members
+        self._contacts = contacts
+
+    def __contains__(self, key: bytes) -> bool:
+        """Mail may be written to a host whose owner has yet to confirm us. It waits here."""
+        return key in self._members or self.is_outsider(key)
+
+    def is_outsider(self, key: bytes) -> bool:
+        if key in self._members.now.members or self._members.me not in self._members:
+            return False
+        host = self._contacts.hosts.get(key)
+        return bool(self._contacts.active(key) or (host and host.state == "pending"))
+
+    def everyone(self) -> set[bytes]:
+        outsiders = filter(self.is_outsider, (*self._contacts.guests, *self._contacts.hosts))
+        return {self._members.me, *self._members.others, *outsiders}
+
+    def may_carry(self, bearer: bytes, author: bytes) -> bool:
+        """Nothing is passed on by an outsider, or for one."""
+        return bearer == author or (bearer in self._members and author in self._members)
+
+    def name(self, key: bytes) -> str:
+        contact = self._contacts.hosts.get(key) or self._contacts.guests.get(key)
+        if contact and key not in self._members.now.members:
+            return contact.name
+        return self._members.name(key)
+
+    def role(self, key: bytes) -> str:
+        if key in self._members.now.members:
+            return self._members.now.members[key].role
+        return "guest" if self._contacts.share_of(key) else "host"
+
+    def card(self, key: bytes) -> Card:
+        if not self.is_outsider(key):
+            return self._members.card(key)
+        return decode(Card, (self._contacts.active(key) or self._contacts.hosts[key]).card.body)
+
+    def offered_by(self, host: bytes) -> list[Profile]:
+        """Return the agents that a host shares with us. Their states are known only while we are linked to it."""
+        return self.offered.get(host) or [Profile(agent=agent) for agent in self._contacts.hosts[host].agents]
+
+    def status(self, key: bytes) -> str | None:
+        """Of a host."""
+        if not (host := self._contacts.hosts.get(key)):
+            return None
+        unknown = "waiting_for_owner" if host.state == "pending" else "unreachable"
+        return "rejected" if host.state == "rejected" else self.host_status.get(key, unknown)
+
+    def find(self, name: str) -> bytes:
+        """A member's name goes first."""
+        contacts = (*self._contacts.hosts.values(), *self._contacts.guests.values())
+        named = next((each for each in contacts if each.name == name), None)
+        if not named or self._members.now.has_name(name):
+            return self._members.now.find(name)
+        if named.state == "rejected":
+            raise Refused("link_rejected", f"{name} has rejected or ended this machine's link. Ask for a new one.")
+        if named.key not in self:
+            raise Refused("not_confirmed", f"{name} has yet to be confirmed. See `meshnode held`.")
+        return named.key

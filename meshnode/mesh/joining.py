@@ -1,0 +1,257 @@
+"""The inviter's side of joining: makes invites, serves their downloads, and turns one into an admission.
+
+The newcomer's side of joining.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+
+import anyio
+
+from invites import download
+from invites.codes import SECRET_BYTES, Code, pin_of
+from invites.exchange import Exchange
+from meshnode.core import limits
+from meshnode.core.addresses import meant_by, numbered, tidy
+from meshnode.core.endpoints import join_endpoint, split_endpoint
+from meshnode.core.envelopes import ID_BYTES
+from meshnode.core.identity import Card, digest, verify
+from meshnode.core.membership import Membership, Role, admit, read_record
+from meshnode.core.wording import explain
+from meshnode.mesh.dialler import Dialler
+from meshnode.mesh.discovery import TailnetSearch
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net import handshake
+from meshnode.net.frames import FrameStream, Hello, Join, Joined, Records, Welcome, record_frames
+from meshnode.net.network import BROKEN, Network, race
+from meshnode.runtime.jobs import Signals
+from meshnode.runtime.owner import Controls
+from meshnode.runtime.world import World
+from meshnode.store import machines
+from meshnode.store.machines import Invite
+from meshnode.thin.errors import Refused
+
+log = logging.getLogger(__name__)
+
+
+def invite_id(secret: bytes) -> bytes:
+    return digest("invite", secret, ID_BYTES)
+
+
+class Inviter:
+    """The inviter's side of joining: makes invites, serves their downloads, and turns one into an admission."""
+
+    def __init__(self, world: World, controls: Controls, members: Members) -> None:
+        self._world = world
+        self._controls = controls
+        self._members = members
+
+    async def invite(self, role: Role) -> tuple[Invite, Code]:
+        self._members.require_membership()
+        if not self._members.now.is_full(self._members.me):
+            raise Refused("limited_member", "A limited member can't invite. Ask a full member.")
+        if self._world.network.tailnet:
+            await self._world.network.tailnet.look()  # it may have come up just now, for this very invite
+        endpoints = self._world.network.endpoints()[: limits.INVITE_ENDPOINTS]
+        if not endpoints:
+            raise Refused("no_address", "This machine has no network address to put in an invite. Connect it first.")
+        secret = self._world.random.randbytes(SECRET_BYTES)
+        invite = Invite(invite_id(secret), role, self._world.clock.wall() + limits.INVITE_LIFETIME)
+        await self._world.database.run(machines.add_invite, invite)
+        return invite, Code(pin_of(self._members.identity.tls_key), secret, tuple(map(split_endpoint, endpoints)))
+
+    async def revoke(self, typed_id: str) -> Invite:
+        async with self._members.writing:
+            found = meant_by(typed_id, await self._world.database.run(machines.all_invites))
+            if len(found) != 1:
+                raise Refused(
+                    "no_such_invite",
+                    f"{tidy(typed_id)[:40]!r} is not the id of one invite. See `meshnode invite --list`.",
+                )
+            if found[0].redeemed_by:
+                name = self._members.name(found[0].redeemed_by)
+                raise Refused("invite_spent", f"{name} has used that invite already. See `meshnode remove {name}`.")
+            await self._world.database.run(machines.revoke_invite, found[0].id)
+        return replace(found[0], revoked=True)
+
+    async def answer_download(self, exchange: Exchange) -> None:
+        await download.respond(exchange, self._world.release, self._refusal_of)
+
+    async def _refusal_of(self, code: Code) -> str | None:
+        invite = await self._world.database.run(machines.get_invite, invite_id(code.secret))
+        if invite is None or code.pin != pin_of(self._members.identity.tls_key):
+            return None
+        state = invite.state(self._world.clock.wall())
+        return "" if state == "open" else explain(f"invite_{state}", "The inviting machine")
+
+    async def receive(self, frames: FrameStream, joiner: bytes) -> None:
+        if self._controls.paused:
+            raise Refused("inviter_paused")
+        await frames.send(Welcome())
+        join = await handshake.expect(frames, Join)
+        async with self._members.writing:
+            await self._redeem(join, joiner)
+        records = record_frames(record.signed for record in self._members.now.records.values())
+        await frames.send(*records, Joined(discovery_secret=self._members.discovery_secret))
+
+    async def _redeem(self, join: Join, joiner: bytes) -> None:
+        members = self._members
+        card = verify(Card, join.card)
+        if card.key != joiner:
+            raise Refused("bad_card")
+        invite = await self._world.database.run(machines.get_invite, invite_id(join.secret))
+        if invite is None:
+            raise Refused("invite_unknown")
+        if joiner in members.now.removals:
+            raise Refused("removed")
+        if invite.redeemed_by == joiner and joiner in members:
+            return  # it never heard our answer
+        if (state := invite.state(self._world.clock.wall())) != "open":
+            raise Refused(f"invite_{state}")
+        if not members.now.is_full(members.me):
+            raise Refused("cannot_admit")
+        if joiner not in members and members.now.has_name(card.name):
+            raise Refused("name_taken")
+        admission = admit(members.identity, members.now.id, join.card, invite.role)
+        await members.commit([admission], lambda db: machines.spend_invite(db, invite.id, joiner))
+        log.info("admitted %s", card.name)
+
+
+class Joiner:
+    """Takes this machine into another's mesh, or out of its own."""
+
+    def __init__(
+        self,
+        world: World,
+        members: Members,
+        links: Links,
+        routes: Routes,
+        dialler: Dialler,
+        tailnet_search: TailnetSearch | None,
+    ) -> None:
+        self._world = world
+        self._members = members
+        self._links = links
+        self._routes = routes
+        self._dialler = dialler
+        self._tailnet_search = tailnet_search
+        self._changes = Signals[None]()
+
+    async def join(self, code: Code, name: str) -> bytes:
+        """Join the mesh of an invite under `name`, and return the inviter's key."""
+        await self._dialler.settled()  # it may have been removed while it was off
+        known = self._members.others
+        try:
+            inviter = await _join(self._world.network, self._members, self._dialler, code, name)
+        except Refused as refusal:
+            if refusal.reason != "unreachable" or not self._tailnet_search:
+                raise
+            # The invite may be older than the inviter's place on the tailnet.
+            if not (endpoint := await self._tailnet_search.find(lambda key: pin_of(key) == code.pin)):
+                raise
+            code = replace(code, endpoints=(split_endpoint(endpoint),))
+            inviter = await _join(self._world.network, self._members, self._dialler, code, name)
+        self._dialler.start()
+        await self._dialler.settled()
+        if inviter in known:
+            await self._confirm_membership(inviter)
+        return inviter
+
+    async def leave(self) -> list[bytes]:
+        """Leave the mesh, and return the members that have heard. Each closes its link once it has stored that."""
+        await self._dialler.settled()
+        members, listeners = self._members, self._links.machines()
+        async with members.writing:
+            if members.me in members:
+                await members.commit([members.removal_of(members.me, with_invited=False)])
+        await self._until(lambda: not self._links.machines(), limits.FAREWELL)
+        return [machine for machine in listeners if not self._links.to(machine)]
+
+    def look_again(self) -> None:
+        """Make a join or a leave that is waiting check the links and the membership again."""
+        self._changes.notify_all()
+
+    async def _confirm_membership(self, inviter: bytes) -> None:
+        members, routes = self._members, self._routes
+        await self._until(lambda: routes.exists(inviter) or inviter not in members, limits.HANDSHAKE_TIMEOUT)
+        members.require_membership()
+        if not routes.exists(inviter):
+            name, why = members.name(inviter), self._dialler.failures.get(inviter, "no answer")
+            raise Refused("unreachable", f"{name}, which made the invite, can't be reached to confirm it: {why}.")
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
+        with self._changes.watch(None) as changed, anyio.move_on_after(seconds):
+            while not condition():
+                await changed.wait()
+
+
+async def _join(network: Network, members: Members, dialler: Dialler, code: Code, name: str) -> bytes:
+    """Returns the inviter's key. Of an invite to the mesh that we are in, only the addresses are used."""
+    async with members.writing:
+        inviter = _inviter(members.now, code)
+        if inviter == members.me:
+            raise Refused("own_invite", "This machine made that invite. Run `meshnode join` on the new machine.")
+        endpoints = [join_endpoint(*endpoint) for endpoint in code.endpoints]
+        if inviter and inviter in members:
+            await dialler.learn(inviter, "invite", endpoints)
+            return inviter
+        if members.others:
+            others = ", ".join(sorted(map(members.name, members.others))[:10])
+            raise Refused(
+                "already_in_mesh",
+                f"This machine already shares a mesh with {others}, and nothing was changed. Invite the other "
+                "machine into this mesh, or run `meshnode leave` first.",
+            )
+        membership, discovery_secret = await _ask_under_a_free_name(network, members, code, endpoints, name)
+        inviter = _inviter(membership, code)
+        if not inviter or members.me not in membership.members:
+            raise Refused("not_admitted", "The inviting machine's answer doesn't make this machine a member.")
+        await members.replace(membership, discovery_secret)
+    await dialler.learn(inviter, "invite", endpoints)
+    return inviter
+
+
+def _inviter(membership: Membership, code: Code) -> bytes | None:
+    return next((key for key, member in membership.members.items() if pin_of(member.card.tls_key) == code.pin), None)
+
+
+async def _ask_under_a_free_name(
+    network: Network, members: Members, code: Code, endpoints: list[str], name: str
+) -> tuple[Membership, bytes]:
+    for candidate in islice(numbered(name), limits.NAME_TRIES):
+        try:
+            return await _ask(network, members, code, endpoints, candidate)
+        except BROKEN as error:
+            raise Refused("no_answer", "The inviting machine broke off. Run the same command again.") from error
+        except Refused as refusal:
+            if refusal.reason == "unreachable":
+                raise Refused(
+                    "unreachable",
+                    f"The inviting machine can't be reached: {refusal}. Check that its node runs and that both "
+                    "machines are on one network. The invite is still good.",
+                ) from refusal
+            if refusal.reason != "name_taken":
+                raise Refused(refusal.reason, explain(refusal.reason, "The inviting machine")) from refusal
+    raise Refused("name_taken", f"Too many machines there are named {name}. Choose another with --name.")
+
+
+async def _ask(
+    network: Network, members: Members, code: Code, endpoints: list[str], name: str
+) -> tuple[Membership, bytes]:
+    dialled = await race(network, endpoints, lambda key: pin_of(key) == code.pin)
+    async with dialled.stream:
+        frames = FrameStream(dialled.stream)
+        frames.limit = limits.FRAME_BYTES
+        with anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
+            await frames.send(Hello(proof=await handshake.prove(frames, members.identity, "joiner", dialled.tls_key)))
+            await handshake.expect(frames, Welcome)
+            await frames.send(Join(secret=code.secret, card=members.identity.card(name)))
+            batches = [await handshake.expect(frames, Records)]
+            while batches[-1].more:
+                batches.append(await handshake.expect(frames, Records))
+            joined = await handshake.expect(frames, Joined)
+    return Membership(read_record(signed) for batch in batches for signed in batch.records), joined.discovery_secret

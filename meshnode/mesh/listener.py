@@ -1,0 +1,124 @@
+"""Decides who has connected: a member or a guest gets a link, a newcomer is heard out, and others are told why not."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import ByteStream, SocketAttribute
+
+from meshnode.core import limits
+from meshnode.core.membership import Admission
+from meshnode.mesh.alarms import Disputes
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.net import handshake
+from meshnode.net.frames import FrameStream, Hello, Refusal, Welcome
+from meshnode.net.network import BROKEN
+from meshnode.net.tls import Rationed, wants_download
+from meshnode.runtime.owner import Journal
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+Stay = Callable[[], Awaitable[None]]  # runs a link until it ends
+
+
+class Listener:
+    """Decides who has connected, and gives that machine a link, a hearing or a refusal."""
+
+    def __init__(
+        self,
+        world: World,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        members: Members,
+        links: Links,
+        disputes: Disputes,
+    ) -> None:
+        self._world = world
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._members = members
+        self._links = links
+        self._disputes = disputes
+        self._strangers: dict[anyio.CancelScope, str] = {}  # each with its host, oldest first
+
+    async def answer(self, connection: ByteStream) -> None:
+        async with connection:
+            with suppress(*BROKEN, Refused):
+                stay, rationed = None, Rationed(connection, limits.STRANGER_BYTES)
+                with self._as_stranger(connection.extra(SocketAttribute.remote_address, ("", 0))[0]) as scope:
+                    stream = await self._world.network.secure(rationed)
+                    if wants_download(stream):
+                        await self._dispatcher.serve_http(stream, partial(self._trust, scope, rationed))
+                        return
+                    stay = await self._identify(FrameStream(stream))
+                if stay:
+                    rationed.lift()
+                    await stay()
+
+    @contextmanager
+    def _as_stranger(self, host: str) -> Iterator[anyio.CancelScope]:
+        """The host with the most connections gives up its oldest, so that strangers can't keep a member out."""
+        if len(self._strangers) >= limits.STRANGERS:
+            ((busiest, _),) = Counter(self._strangers.values()).most_common(1)
+            oldest = next(scope for scope, source in self._strangers.items() if source == busiest)
+            del self._strangers[oldest]
+            oldest.cancel()
+        with anyio.move_on_after(limits.HANDSHAKE_TIMEOUT) as scope:
+            self._strangers[scope] = host
+            try:
+                yield scope
+            finally:
+                self._strangers.pop(scope, None)
+
+    def _trust(self, scope: anyio.CancelScope, rationed: Rationed) -> None:
+        self._strangers.pop(scope, None)
+        scope.deadline = math.inf
+        rationed.lift()
+
+    async def _identify(self, frames: FrameStream) -> Stay | None:
+        dialler = b""
+        try:
+            hello, proof = await handshake.challenge(frames, self._members.identity, self._world.random.randbytes(32))
+            if receive := self._dispatcher.outsiders.get(proof.principal):
+                return await receive(frames, proof.dialler)
+            if proof.principal != "member":
+                raise Refused("stranger")
+            if proof.mesh != self._members.now.id:
+                raise Refused("other_mesh")
+            dialler = proof.dialler
+            await self._admit(dialler, hello)
+        except Refused as refusal:
+            if refusal.reason != "waiting_for_owner":
+                log.warning("refused a connection: %s", refusal.reason)
+                self._journal.note("refusal", f"a connection: {refusal.reason}")
+            evidence = self._members.now.evidence_against(dialler) if refusal.reason == "removed" else []
+            await frames.send(Refusal(reason=refusal.reason, records=[record.signed for record in evidence]))
+            return None
+        # Its own digest back tells a dialler that is behind that we lack none of its records.
+        membership = self._members.now
+        await frames.send(Welcome(digest=membership.digest if membership.since(hello.digest) is None else hello.digest))
+        return partial(self._links.hold, frames, dialler, agreed_digest=hello.digest)
+
+    async def _admit(self, dialler: bytes, hello: Hello) -> None:
+        members = self._members
+        if dialler not in members.now.members:
+            # A newcomer may show its own chain. Nothing else is taken from a machine that isn't a member yet.
+            unseen = members.unseen(hello.records)
+            shown = members.now.with_records(record for record in unseen if isinstance(record, Admission))
+            if dialler not in shown.members:
+                self._disputes.consider(unseen)
+                raise Refused("removed" if members.now.was_admitted(dialler) else "stranger")
+            await members.merge(shown.chain(dialler))
+        if dialler == members.me or dialler not in members:
+            raise Refused("stranger")

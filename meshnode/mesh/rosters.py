@@ -1,0 +1,147 @@
+"""Tells the other machines our agents and addresses, and keeps what they tell us."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.core.identity import Signed, verify
+from meshnode.core.rosters import Profile, Roster
+from meshnode.mesh.dialler import Dialler
+from meshnode.mesh.directory import Contacts, Directory
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import News
+from meshnode.net.link import Link
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.world import World
+from meshnode.store import facts, machines
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Rosters:
+    """Tells the other machines our agents and addresses, and keeps what they tell us."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        members: Members,
+        contacts: Contacts,
+        directory: Directory,
+        links: Links,
+        routes: Routes,
+        dialler: Dialler,
+        own_agents: Callable[[], list[Profile]],
+    ) -> None:
+        self._world = world
+        self._dispatcher = dispatcher
+        self._members = members
+        self._contacts = contacts
+        self._directory = directory
+        self._links = links
+        self._routes = routes
+        self._dialler = dialler
+        self._own_agents = own_agents
+        self._known: dict[bytes, tuple[Roster, Signed]] = {}
+        self._serials = itertools.count()
+        self._announcing = Job(tasks, self._announce, gather=limits.ROSTER_DELAY)
+        self._unintroduced: dict[Link, None] = {}
+        self._unpassed: set[bytes] = set()  # machines with a new roster
+        self._passing_on = Job(tasks, self._pass_on_the_rest, gather=limits.INTRODUCTION_DELAY)
+
+    async def load(self) -> None:
+        # Counted from the number of starts, so that serials rise whatever the clock does.
+        self._serials = itertools.count(await self._world.database.run(facts.count_start) << 32)
+        for signed in await self._world.database.run(machines.rosters):
+            roster = verify(Roster, signed)
+            self._known[roster.machine] = roster, signed
+
+    def agents(self, machine: bytes) -> list[Profile]:
+        """As last heard."""
+        if machine == self._members.me:
+            return self._own_agents()
+        if machine in self._contacts.hosts and machine not in self._members.now.members:
+            return self._directory.offered_by(machine)
+        return self._known[machine][0].agents if machine in self._known else []
+
+    def announce_soon(self) -> None:
+        self._announcing.poke()
+
+    async def _announce(self) -> None:
+        self._send_own_if_changed()
+
+    def greet(self, link: Link) -> None:
+        if not self._send_own_if_changed():
+            link.send(News(roster=self._known[self._members.me][1]))
+
+    def _send_own_if_changed(self) -> bool:
+        me = self._members.me
+        agents, endpoints = self._own_agents()[-limits.ROSTER_AGENTS :], self._world.network.endpoints()
+        last = self._known[me][0] if me in self._known else None
+        if last and (last.agents, last.endpoints) == (agents, endpoints):
+            return False
+        roster = Roster(machine=me, serial=next(self._serials), agents=agents, endpoints=endpoints)
+        self._known[me] = roster, self._members.identity.sign(roster)
+        for link in self._links.all():
+            link.send(News(roster=self._known[me][1]))
+        return True
+
+    def introduce(self, link: Link) -> None:
+        if self._routes.reach_of(link) <= 1:  # we are its first link, and it may know of no other way in
+            self._introduce_others(link)
+        else:
+            self._unintroduced[link] = None
+            self._passing_on.poke()
+
+    async def _pass_on_the_rest(self) -> None:
+        """By now most machines have heard most rosters at first hand."""
+        for link in self._links.all():
+            if link in self._unintroduced:
+                self._introduce_others(link)
+            else:
+                for machine in sorted(self._unpassed):
+                    self._pass_on(machine, link)
+        self._unintroduced.clear()
+        self._unpassed.clear()
+
+    def _introduce_others(self, link: Link) -> None:
+        for machine in self._members.others:
+            if machine in self._known:
+                self._pass_on(machine, link)
+
+    def _pass_on(self, machine: bytes, link: Link) -> None:
+        if machine != link.peer and not self._routes.reaches(link, machine):
+            link.send(News(roster=self._known[machine][1]))
+
+    async def hear(self, link: Link, news: News) -> None:
+        roster = verify(Roster, news.roster)
+        machine, first_hand = roster.machine, roster.machine == link.peer
+        last = self._known[machine][0] if machine in self._known else None
+        if machine not in self._members or machine == self._members.me:
+            return
+        # First-hand word needs no serial, so a machine restored from a backup is believed.
+        if not first_hand and (self._links.to(machine) or (last and last.serial >= roster.serial)):
+            return
+        self._known[machine] = roster, news.roster
+        self._dispatcher.view_changed()
+        if first_hand:
+            self._unpassed.add(machine)
+            self._passing_on.poke()
+        with suppress(Refused):  # a full disk is no reason to drop the link
+            await self._dialler.learn(machine, "roster", roster.endpoints)
+            if not last or _lasting(last) != _lasting(roster):
+                await self._world.database.run(machines.put_roster, machine, news.roster)
+
+
+def _lasting(roster: Roster) -> set[tuple[object, ...]]:
+    """What is worth a write to disk, since it still holds while its machine is off."""
+    return {(each.agent, each.project, each.about, each.hosted) for each in roster.agents}

@@ -1,0 +1,203 @@
+"""Gets a request to a machine: over our link to it, or through a member that has one.
+
+By which path each machine is reached, and how fast. Nothing is measured unless someone is watching.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.core.endpoints import all_are_local, is_loopback, join_endpoint, on_tailnet
+from meshnode.core.wire import decode, encode
+from meshnode.mesh.directory import Directory
+from meshnode.mesh.links import Links, OutsideLinks
+from meshnode.mesh.members import Members
+from meshnode.net.frames import FROM_OUTSIDERS, REQUESTS, Ask, Outcome, Reach, Request, Slips, parse
+from meshnode.net.link import Link
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class Routes:
+    """Gets a request to a machine: over our link to it, or through a member that has one."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        members: Members,
+        links: Links,
+        outside_links: OutsideLinks,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._members = members
+        self._links = links
+        self._outside_links = outside_links
+        self._random = world.random
+        self._reach: dict[Link, set[bytes]] = {}
+        self._untold: set[bytes] = set()  # machines whose link has opened or closed since we last said
+        self._telling = Job(tasks, self._tell_peers, gather=limits.REACH_DELAY)
+
+    def exists(self, machine: bytes) -> bool:
+        if machine not in self._members:
+            return bool(self._outside_links.to(machine))
+        return machine == self._members.me or bool(self._links.to(machine)) or self._is_bridged(machine)
+
+    def bridges(self, machine: bytes) -> list[Link]:
+        return [link for link, reach in self._reach.items() if machine in reach and not link.ended]
+
+    def reaches(self, link: Link, machine: bytes) -> bool:
+        return machine in self._reach.get(link, ())
+
+    def reach_of(self, link: Link) -> int:
+        """How many machines its peer has a link to."""
+        return len(self._reach.get(link, ()))
+
+    async def ask(self, machine: bytes, request: Request) -> Outcome:
+        if machine == self._members.me:
+            return await self._dispatcher.requests[type(request)](request, machine)
+        if link := self._links.to(machine) or self._outside_links.to(machine):
+            return decode(Outcome, await link.ask(request.pack()))
+        if request.passes_through and (bridges := self.bridges(machine)):
+            # At random, so that a retry can get past a bridge that doesn't work.
+            return decode(Outcome, await self._random.choice(bridges).ask(request.pack(), onward_to=machine))
+        raise Refused("no_route")
+
+    async def serve(self, link: Link, ask: Ask) -> bytes:
+        is_member = link.principal == "member"
+        if not is_member and (ask.onward_to or ask.passed):
+            raise Refused("not_a_member")
+        if ask.onward_to:
+            onward = self._links.to(ask.onward_to)
+            if ask.passed or not onward:
+                raise Refused("no_route")
+            return await onward.ask(ask.request, passed=True)
+        request = parse(ask.request, REQUESTS)
+        if request is None:
+            raise Refused("needs_upgrade")
+        if not (is_member or isinstance(request, FROM_OUTSIDERS)):
+            raise Refused("not_a_member")
+        if ask.passed and not request.passes_through:
+            raise Refused("out_of_turn")
+        return encode(await self._dispatcher.requests[type(request)](request, link.peer))
+
+    async def hear_reach(self, link: Link, frame: Reach) -> None:
+        first = link not in self._reach
+        reach = self._reach.setdefault(link, set())
+        opened = [machine for machine in frame.gained if not self.exists(machine)]
+        reach.difference_update(frame.lost)
+        reach.update(frame.gained)
+        if len(reach) > limits.RECORDS_AT_ONCE:
+            raise Refused("malformed")
+        if first:
+            self._dispatcher.first_reach_heard(link)
+        for machine in filter(self.exists, opened):
+            self._dispatcher.route_changed(machine)
+        self._note_losses(frame.lost)
+
+    def add_link(self, link: Link) -> None:
+        link.send(Reach(gained=self._links.machines()))
+        self._on_own_link(link.peer)
+
+    def drop_link(self, link: Link) -> None:
+        reach = self._reach.pop(link, set())
+        self._on_own_link(link.peer)
+        self._note_losses(sorted(reach))
+
+    def _on_own_link(self, machine: bytes) -> None:
+        self._untold.add(machine)
+        self._telling.poke()
+        self._dispatcher.route_changed(machine)
+
+    async def _tell_peers(self) -> None:
+        untold, self._untold = self._untold, set()
+        gained = untold.intersection(self._links.machines())
+        frame = Reach(gained=sorted(gained), lost=sorted(untold - gained))
+        for link in self._links.all():
+            if untold - {link.peer}:
+                link.send(frame)
+
+    def _is_bridged(self, machine: bytes) -> bool:
+        return any(machine in reach and not link.ended for link, reach in self._reach.items())
+
+    def _note_losses(self, machines: Iterable[bytes]) -> None:
+        for machine in machines:
+            if machine in self._members and not self.exists(machine):
+                self._dispatcher.route_changed(machine)
+
+
+class Paths:
+    """Measures by which path each machine is reached, and how fast, while someone is watching."""
+
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        members: Members,
+        directory: Directory,
+        links: Links,
+        outside_links: OutsideLinks,
+        routes: Routes,
+    ) -> None:
+        self.round_trips: dict[bytes, float] = {}  # in seconds
+        self._tasks = tasks
+        self._dispatcher = dispatcher
+        self._members = members
+        self._directory = directory
+        self._links = links
+        self._outside_links = outside_links
+        self._routes = routes
+        self._tried_at: dict[bytes, float] = {}
+
+    def kind(self, machine: bytes) -> str | None:
+        """`loopback`, `lan`, `tailscale`, `internet` or `bridge`. None for this machine, or one that is away."""
+        link = self._links.to(machine) or self._outside_links.to(machine)
+        if link:
+            return kind_of_host(link.remote_host) if link.remote_host else None
+        return "bridge" if machine != self._members.me and self._routes.exists(machine) else None
+
+    async def measure(self) -> None:
+        """Starts the round trips that are due, and waits a moment, or our own work would be timed with them."""
+        now, endings = anyio.current_time(), []
+        for machine in filter(self._routes.exists, self._directory.everyone() - {self._members.me}):
+            if now - self._tried_at.get(machine, -math.inf) >= limits.WATCH_PULSE:
+                self._tried_at[machine] = now
+                endings.append(ended := anyio.Event())
+                self._tasks.start_soon(self._go_round, machine, ended)
+        with anyio.move_on_after(limits.WATCH_ROUND_TRIP):
+            for ended in endings:
+                await ended.wait()
+
+    async def _go_round(self, machine: bytes, ended: anyio.Event) -> None:
+        began = anyio.current_time()
+        try:
+            # Every release answers an empty list of receipts, a bridge passes it on, and nobody's disk is touched.
+            await self._routes.ask(machine, Slips(slips=[]))
+            self.round_trips[machine] = anyio.current_time() - began
+        except Refused:
+            self.round_trips.pop(machine, None)
+        self._dispatcher.view_changed()
+        ended.set()
+
+    def forget(self, machine: bytes) -> None:
+        self.round_trips.pop(machine, None)
+        self._tried_at.pop(machine, None)
+
+
+def kind_of_host(host: str) -> str:
+    # A listener on both families sees an IPv4 peer as ::ffff:192.168.1.5.
+    endpoint = join_endpoint(host.removeprefix("::ffff:"), 0)
+    if is_loopback(endpoint):
+        return "loopback"
+    if on_tailnet(endpoint):
+        return "tailscale"
+    return "lan" if all_are_local([endpoint]) else "internet"

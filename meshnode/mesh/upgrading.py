@@ -1,0 +1,50 @@
+"""Members tell each other their time and their version, when a doctor asks.
+
+Hands this node's code to a member that asks, and asks a full member for its own.
+"""
+
+from meshnode import __version__
+from meshnode.core.wording import explain
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.net.frames import Enquiry, FetchCode, Outcome, PackedCode, Vitals
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused
+
+
+def own_vitals(world: World) -> Vitals:
+    code = world.release.id if world.release else None
+    return Vitals(clock=max(0, round(world.clock.wall())), version=__version__, code=code)
+
+
+class Upgrader:
+    """Tells members which version this node runs, hands them its code, and fetches theirs."""
+
+    def __init__(self, world: World, members: Members, routes: Routes) -> None:
+        self._world = world
+        self._members = members
+        self._routes = routes
+
+    async def fetch(self, machine: bytes) -> PackedCode:
+        name = self._members.name(machine)
+        if not self._members.now.is_full(machine):
+            raise Refused("limited_member", f"{name} is a limited member, so its code is not taken. Ask a full one.")
+        try:
+            code = (await self._routes.ask(machine, FetchCode())).code
+        except Refused as refusal:
+            if refusal.reason in ("no_route", "no_answer"):
+                message = f"There is no direct link to {name}. Check that it is on, or name another machine."
+                raise Refused("unreachable", message) from refusal
+            raise Refused(refusal.reason, explain(refusal.reason, name)) from refusal
+        if code is None:
+            raise Refused("no_code", f"{name} has no code to give. Name another machine.")
+        return code
+
+    async def hand_over_code(self, request: FetchCode, machine: bytes) -> Outcome:
+        own = self._world.release
+        if own is None:
+            return Outcome()
+        return Outcome(code=PackedCode(id=own.id, version=own.version, wheel=own.wheel, constraints=own.constraints))
+
+    async def tell_vitals(self, request: Enquiry, machine: bytes) -> Outcome:
+        return Outcome(vitals=own_vitals(self._world))

@@ -1,0 +1,23 @@
+"""The record of what one transaction has touched."""
+
+import math
+from dataclasses import dataclass, field
+
+from meshnode.store.runs import Child
+
+
+@dataclass
+class Changes:
+    """What one transaction has touched. Once it is committed, `Dispatcher.after_commit` tells the parts that care."""
+
+    mailboxes: set[str] = field(default_factory=set)  # whose unread mail has changed
+    recipients: set[bytes] = field(default_factory=set)  # machines with new envelopes in the outbound queue
+    with_attachments: bool = False  # some of those envelopes have attachments
+    deadline: float = math.inf  # when the first of them expires, if that is sooner than a whole lifetime
+    relays: set[bytes] = field(default_factory=set)  # machines that are to take or drop a relay copy
+    senders: set[bytes] = field(default_factory=set)  # machines that are owed a receipt
+    addressees: set[bytes] = field(default_factory=set)  # machines for which we now carry another's receipt
+    cancelled: set[bytes] = field(default_factory=set)  # ids of messages that their senders have taken back
+    for_owner: set[str] = field(default_factory=set)  # addresses that have written to `human`
+    new_children: dict[str, Child] = field(default_factory=dict)  # mailboxes made for spawned sessions
+    retired_children: list[str] = field(default_factory=list)  # such mailboxes that are gone again

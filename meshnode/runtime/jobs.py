@@ -1,0 +1,136 @@
+"""How one part of the node tells another that something has changed.
+
+Work that is retried until it is done: at once when something changes, and otherwise with backoff.
+"""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Generic, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from meshnode.core import limits
+from meshnode.thin.errors import Refused
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+
+
+class Signal:
+    """Remembers a notification until it has been waited for, so none is lost between a check and a wait."""
+
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+
+    def notify(self) -> None:
+        self._event.set()
+
+    def take(self) -> bool:
+        if notified := self._event.is_set():
+            self._event = anyio.Event()
+        return notified
+
+    async def wait(self, timeout: float = math.inf) -> bool:
+        if timeout == math.inf:
+            await self._event.wait()
+        else:
+            with anyio.move_on_after(timeout):
+                await self._event.wait()
+        return self.take()
+
+
+class Signals(Generic[K]):
+    """A signal for each task that watches a subject."""
+
+    def __init__(self) -> None:
+        self._watchers: dict[K, list[Signal]] = {}
+
+    def __contains__(self, subject: K) -> bool:
+        return subject in self._watchers
+
+    @contextmanager
+    def watch(self, subject: K) -> Iterator[Signal]:
+        signal = Signal()
+        watchers = self._watchers.setdefault(subject, [])
+        watchers.append(signal)
+        try:
+            yield signal
+        finally:
+            watchers.remove(signal)
+            if not watchers:
+                del self._watchers[subject]
+
+    def notify(self, subject: K) -> None:
+        for signal in self._watchers.get(subject, ()):
+            signal.notify()
+
+    def notify_all(self) -> None:
+        for subject in self._watchers:
+            self.notify(subject)
+
+
+class Jobs(Generic[K]):
+    """One job per subject, usually a machine. It takes no task and no timer while there is nothing to do."""
+
+    def __init__(self, tasks: TaskGroup, attempt: Callable[[K], Awaitable[object]], *, gather: float = 0) -> None:
+        """`attempt` raises `Refused` to be retried. Each starts after a pause of `gather`."""
+        self._tasks = tasks
+        self._attempt = attempt
+        self._gather = gather
+        self._running: dict[K, Signal] = {}
+
+    def poke(self, subject: K) -> None:
+        if subject in self._running:
+            self._running[subject].notify()
+        else:
+            self._running[subject] = Signal()
+            self._tasks.start_soon(self._run, subject)
+
+    def poke_all(self, subjects: Iterable[K]) -> None:
+        for subject in sorted(subjects, key=str):  # a set's order would make a simulation unrepeatable
+            self.poke(subject)
+
+    async def _run(self, subject: K) -> None:
+        poked, pause = self._running[subject], limits.RETRY_FIRST
+        try:
+            while True:
+                if await self._succeeds(subject, poked):
+                    if not poked.take():
+                        return
+                    pause = limits.RETRY_FIRST
+                elif await poked.wait(pause):
+                    pause = limits.RETRY_FIRST
+                else:
+                    pause = min(2 * pause, limits.RETRY_LONGEST)
+        finally:
+            del self._running[subject]
+
+    async def _succeeds(self, subject: K, poked: Signal) -> bool:
+        if self._gather:
+            await anyio.sleep(self._gather)
+            poked.take()
+        try:
+            await self._attempt(subject)
+        except Refused as refusal:
+            level = logging.WARNING if refusal.reason == "store_failed" else logging.DEBUG
+            log.log(level, "%s will be retried: %s", self._attempt.__qualname__, refusal)
+        except Exception:
+            log.exception("%s failed", self._attempt.__qualname__)  # one machine's trouble must not stop the node
+        else:
+            return True
+        return False
+
+
+class Job:
+    """As `Jobs`, for work that has no subject."""
+
+    def __init__(self, tasks: TaskGroup, attempt: Callable[[], Awaitable[object]], *, gather: float = 0) -> None:
+        self._jobs = Jobs[None](tasks, wraps(attempt)(lambda _: attempt()), gather=gather)  # the log names it
+
+    def poke(self) -> None:
+        self._jobs.poke(None)

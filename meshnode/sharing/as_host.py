@@ -1,0 +1,200 @@
+"""A host's side: pairs with whoever shows a link, lets guests in, and tells them of the shared agents."""
+
+import hmac
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from meshnode.agents.mailboxes import Mailboxes
+from meshnode.agents.profiles import Profiles
+from meshnode.core import limits
+from meshnode.core.addresses import numbered
+from meshnode.core.identity import Card, Signed, verify
+from meshnode.core.pacing import Rate
+from meshnode.core.rosters import Profile
+from meshnode.core.sharing import Contact, Share, commitment_to, lock_for, pairing_code
+from meshnode.mail.notices import Postmaster
+from meshnode.mesh.directory import Contacts, Directory
+from meshnode.mesh.links import OutsideLinks
+from meshnode.mesh.members import Members
+from meshnode.net import handshake
+from meshnode.net.frames import FrameStream, Knock, Offer, Reveal, Welcome
+from meshnode.net.link import Link
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.owner import Controls, Journal
+from meshnode.runtime.world import World
+from meshnode.sharing.shares import Shares
+from meshnode.store import inbox, outbound
+from meshnode.thin.errors import Refused
+
+if TYPE_CHECKING:
+    from meshnode.node.dispatch import Dispatcher
+
+
+class HostSide:
+    """A host's side of sharing: pairs with whoever shows a link, lets guests in, and tells them what is shared."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        dispatcher: "Dispatcher",
+        journal: Journal,
+        controls: Controls,
+        members: Members,
+        contacts: Contacts,
+        directory: Directory,
+        mailboxes: Mailboxes,
+        profiles: Profiles,
+        outside_links: OutsideLinks,
+        postmaster: Postmaster,
+        shares: Shares,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._dispatcher = dispatcher
+        self._journal = journal
+        self._controls = controls
+        self._members = members
+        self._contacts = contacts
+        self._directory = directory
+        self._mailboxes = mailboxes
+        self._profiles = profiles
+        self._outside_links = outside_links
+        self._postmaster = postmaster
+        self._shares = shares
+        self._pairings: dict[bytes, Rate] = defaultdict(partial(Rate, limits.PAIRINGS_PER_HOUR))  # by share
+        self._told: dict[Link, Offer] = {}
+        self._telling = Job(tasks, self._tell_guests, gather=limits.ROSTER_DELAY)
+
+    def tell_guests_soon(self) -> None:
+        if self._outside_links.all:
+            self._telling.poke()
+
+    async def admit(self, frames: FrameStream, key: bytes) -> Callable[[], Awaitable[None]]:
+        contacts, now = self._contacts, self._world.clock.wall()
+        if any(guest.key == key for guest in self._shares.pending()):
+            raise Refused("waiting_for_owner")
+        if not (contacts.share_of(key) and self._directory.is_outsider(key)):
+            raise Refused("stranger")
+        if self._controls.guests_off:
+            raise Refused("turned_off")
+        async with contacts.writing:
+            if (guest := contacts.guests.get(key)) and abs(now - guest.seen_at) > limits.LAPSE_INTERVAL:
+                await contacts.change(guest.model_copy(update={"seen_at": now}))
+        await frames.send(Welcome())
+        return partial(self._outside_links.hold, frames, key, "guest")
+
+    async def pair(self, frames: FrameStream, key: bytes) -> None:
+        await frames.send(Welcome())
+        knock = await handshake.expect(frames, Knock)
+        if not (knock.card and knock.commitment):  # a look, which spends nothing
+            await frames.send(self._offer(self._opened_by(knock.secret, key)))
+            return
+        if verify(Card, knock.card).key != key:
+            raise Refused("bad_card")
+        share, nonce = await self._spend(knock.secret, key), self._world.random.randbytes(32)
+        await frames.send(offer := self._offer(share).model_copy(update={"nonce": nonce}))
+        reveal = await handshake.expect(frames, Reveal)
+        if commitment_to(reveal.nonce) != knock.commitment:
+            raise Refused("bad_proof")
+        await self._take_in(share, knock.card, pairing_code(offer.card, knock.card, nonce, reveal.nonce))
+        await frames.send(Welcome())
+
+    def _opened_by(self, secret: bytes, key: bytes) -> Share:
+        lock = lock_for(secret)
+        share = next((each for each in self._contacts.shares.values() if hmac.compare_digest(each.lock, lock)), None)
+        if not share or self._members.me not in self._members:
+            raise Refused("link_rejected")
+        if not share.is_open(self._world.clock.wall()):
+            raise Refused("link_spent" if share.spent else "link_expired")
+        if key in self._members.now.members:
+            raise Refused("same_mesh")
+        if self._controls.paused or self._controls.guests_off:
+            raise Refused("turned_off")
+        return share
+
+    async def _spend(self, secret: bytes, key: bytes) -> Share:
+        """Before our nonce is shown, so that there is one attempt at the digits, even across a crash."""
+        async with self._contacts.writing:
+            share = self._opened_by(secret, key)
+            if not share.reusable:
+                await self._contacts.change(share.model_copy(update={"spent": True}))
+            elif not self._pairings[share.id].take(self._world.clock.elapsed()):
+                raise Refused("too_many_guests")
+            return share
+
+    async def _take_in(self, share: Share, signed: Signed, code: str) -> None:
+        contacts, card = self._contacts, verify(Card, signed)
+        async with contacts.writing:
+            if share.id not in contacts.shares:
+                raise Refused("link_rejected")
+            guest = Contact(
+                key=card.key,
+                side="guest",
+                own_key=self._members.me,
+                card=signed,
+                name=self._name_for(card),
+                state="active" if share.reusable else "pending",
+                code=None if share.reusable else code,
+                seen_at=self._world.clock.wall(),
+                share=share.id,
+            )
+            await contacts.change(guest, drop=self._making_room(share, card.key))
+        self._journal.note("pairing", f"{guest.name} has used the link of the share {share.name}")
+        if not share.reusable:
+            await self._dispatcher.commit(
+                lambda db, changes: self._postmaster.tell_of_pairing(db, changes, guest, share)
+            )
+
+    def _name_for(self, card: Card) -> str:
+        """It can't pass for a member, or for an earlier guest."""
+        if earlier := self._contacts.guests.get(card.key):
+            return earlier.name
+        taken, membership = self._contacts.names(), self._members.now
+        stem = f"guest-{card.name[:30]}-{card.key[:2].hex()}"
+        return next(name for name in numbered(stem) if name not in taken and not membership.has_name(name))
+
+    def _making_room(self, share: Share, key: bytes) -> list[Contact]:
+        others = [guest for guest in self._contacts.guests_of(share) if guest.key != key]
+        if len(others) < limits.GUESTS:
+            return []
+        if not (away := [guest for guest in others if not self._outside_links.to(guest.key, "guest")]):
+            raise Refused("too_many_guests")
+        return [min(away, key=lambda guest: guest.seen_at)]
+
+    def _offer(self, share: Share, *, waiting: bool = False) -> Offer:
+        """Its card has the share's name, and not the one that the mesh knows."""
+        return Offer(
+            card=self._members.identity.card(share.name),
+            description=share.description,
+            agents=self._shown(share),
+            endpoints=self._shares.endpoints(share),
+            reusable=share.reusable,
+            status="turned_off" if self._controls.paused else "waiting_for_owner" if waiting else "ready",
+        )
+
+    def _shown(self, share: Share) -> list[Profile]:
+        """Return the shared agents under the names that were shared, with nothing of accounts, projects or branches."""
+        profiles = {profile.agent: profile for profile in self._profiles.everyone()}
+        return [
+            Profile(agent=name, **profile.model_dump(include={"state", "wakeable", "client", "hosted"}))
+            for name in share.agents
+            if (profile := profiles.get(self._mailboxes.current(name), Profile(agent=name)))
+        ]
+
+    async def _tell_guests(self) -> None:
+        def kept_waiting(db: Connection) -> set[bytes]:
+            return inbox.held_senders(db) | outbound.unapproved_recipients(db)
+
+        waiting, told = await self._database.read_only(kept_waiting), {}
+        for link in self._outside_links.all:
+            if link.principal == "guest" and (share := self._contacts.share_of(link.peer)):
+                told[link] = self._offer(share, waiting=link.peer in waiting)
+                if told[link] != self._told.get(link):
+                    link.send(told[link])
+        self._told = told

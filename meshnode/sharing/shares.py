@@ -1,0 +1,174 @@
+"""The owner's side of sharing: making, changing and ending shares, confirming guests, and letting idle ones lapse."""
+
+from collections.abc import Sequence
+
+import anyio
+from anyio.abc import TaskGroup
+
+from invites.codes import SECRET_BYTES, Code, pin_of
+from meshnode.agents.policy import Policy
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN, meant_by, tidy
+from meshnode.core.endpoints import split_endpoint
+from meshnode.core.envelopes import ID_BYTES
+from meshnode.core.sharing import Contact, Share, lock_for
+from meshnode.core.wire import check_own
+from meshnode.mail import notices
+from meshnode.mail.approvals import Holds
+from meshnode.mesh.directory import Contacts, Directory
+from meshnode.mesh.links import OutsideLinks
+from meshnode.mesh.members import Members
+from meshnode.runtime.jobs import Job
+from meshnode.runtime.owner import Controls, Journal
+from meshnode.runtime.world import World
+from meshnode.store import inbox
+from meshnode.thin.errors import Refused
+
+
+class Shares:
+    """The owner's side of sharing: makes, changes and ends shares, confirms guests, and lets idle ones lapse."""
+
+    def __init__(
+        self,
+        world: World,
+        tasks: TaskGroup,
+        journal: Journal,
+        controls: Controls,
+        members: Members,
+        contacts: Contacts,
+        directory: Directory,
+        policy: Policy,
+        outside_links: OutsideLinks,
+        holds: Holds,
+    ) -> None:
+        self._world = world
+        self._database = world.database
+        self._journal = journal
+        self._controls = controls
+        self._members = members
+        self._contacts = contacts
+        self._directory = directory
+        self._policy = policy
+        self._outside_links = outside_links
+        self._holds = holds
+        self._lapsing = Job(tasks, self._lapse_while_any)
+        self._tidying = Job(tasks, self._drop_instructions_of_the_gone)
+
+    def start(self) -> None:
+        self._lapsing.poke()
+
+    def tidy_soon(self) -> None:
+        """Watch for idle guests, and drop the standing instructions for those that are gone."""
+        self._lapsing.poke()
+        self._tidying.poke()
+
+    async def _drop_instructions_of_the_gone(self) -> None:
+        # Or an instruction would come back to life if its machine were to pair again.
+        for machine, agent in list(self._controls.instructions):
+            is_known = machine in self._contacts.guests or machine in self._contacts.hosts
+            if machine and not (is_known or self._members.now.was_admitted(machine)):
+                await self._controls.instruct((machine, agent), None)
+
+    def endpoints(self, share: Share) -> list[str]:
+        return list(dict.fromkeys([*share.addresses, *self._world.network.endpoints()]))[: limits.ENDPOINTS]
+
+    def find(self, typed_id: str) -> Share:
+        """By its id, or its name if that is unique."""
+        wanted, shares = tidy(typed_id).rstrip(","), self._contacts.shares.values()
+        found = [share for share in shares if share.name == wanted or meant_by(typed_id, [share])]
+        if len(found) != 1:
+            raise Refused("no_such_share", f"{wanted[:40]!r} names no single share. `meshnode shares` gives the ids.")
+        return found[0]
+
+    async def make(self, **terms: object) -> tuple[Share, Code]:
+        self._members.require_membership()
+        self._controls.require_unpaused()
+        if len(self._contacts.shares) >= limits.SHARES:
+            raise Refused("too_many_shares", f"There are {limits.SHARES} shares already. Revoke one first.")
+        own = {"id": self._world.random.randbytes(ID_BYTES), "own_key": self._members.me, "lock": bytes(32)}
+        return await self.rotate(check_own(Share, terms | own, "bad_share"))
+
+    async def rotate(self, share: Share) -> tuple[Share, Code]:
+        """Gives it a new link. Its guests stay."""
+        world = self._world
+        if world.network.tailnet:
+            await world.network.tailnet.look()
+        if not (endpoints := self.endpoints(share)):
+            raise Refused("no_address", "This machine has no network address for a link. Connect it, or use --address.")
+        secret = world.random.randbytes(SECRET_BYTES)
+        share = await self._put(
+            share, lock=lock_for(secret), spent=False, opens_until=world.clock.wall() + limits.PAIRING_LIFETIME
+        )
+        self._journal.note("grant", f"a link for the share {share.name}, of {', '.join(share.agents)}")
+        pin = pin_of(self._members.identity.tls_key)
+        return share, Code(pin, secret, tuple(map(split_endpoint, endpoints)))
+
+    async def edit(self, share: Share, **terms: object) -> Share:
+        share = await self._put(share, **terms)
+        self._journal.note("grant", f"the share {share.name} has changed: {', '.join(sorted(terms))}")
+        keys = {guest.key for guest in self._contacts.guests_of(share)} - self._contacts.hosts.keys()
+        unread = await self._database.run(inbox.not_read_from, keys)
+        shut_out = [m for m in unread if m.mailbox != HUMAN and not self._policy.is_shared_with(m.sender, m.mailbox)]
+        await self._holds.deny(shut_out, "no_such_mailbox")
+        return share
+
+    async def revoke(self, share: Share) -> list[Contact]:
+        """Its guests' unread mail goes too."""
+        async with self._contacts.writing:
+            guests = self._contacts.guests_of(share)
+            await self._contacts.change(drop=[share, *guests])
+        self._journal.note("grant", f"the share {share.name} is revoked")
+        keys = {guest.key for guest in guests if guest.key not in self._directory}
+        await self._holds.deny(await self._database.run(inbox.not_read_from, keys), "link_ended")
+        return guests
+
+    def pending(self) -> list[Contact]:
+        since = self._world.clock.wall() - limits.PAIRING_LIFETIME
+        return [guest for guest in self._contacts.guests.values() if guest.state == "pending" and guest.seen_at > since]
+
+    async def confirm(self, guests: Sequence[Contact], *, accepted: bool) -> None:
+        if guests and accepted:
+            self._controls.require_unpaused()
+        async with self._contacts.writing:
+            guests = [guest for guest in guests if guest in self.pending()]
+            if accepted:
+                await self._contacts.change(*(g.model_copy(update={"state": "active", "code": None}) for g in guests))
+            else:
+                await self._contacts.change(drop=guests)
+        for guest in guests:
+            await self._database.run(notices.withdraw_word_of_pairing, guest)
+            self._journal.note("pairing", f"{guest.name} is {'confirmed' if accepted else 'denied'}")
+
+    async def _put(self, share: Share, **terms: object) -> Share:
+        async with self._contacts.writing:
+            if share.lock != bytes(32) and share.id not in self._contacts.shares:
+                raise Refused("no_such_share", "That share has just been revoked.")
+            share = check_own(Share, dict(self._contacts.shares.get(share.id, share)) | terms, "bad_share")
+            await self._contacts.change(share)
+        return share
+
+    async def _lapse_while_any(self) -> None:
+        while self._contacts.shares:
+            async with self._contacts.writing:
+                await self._lapse()
+            await anyio.sleep(limits.LAPSE_INTERVAL)
+
+    async def _lapse(self) -> None:
+        contacts, now, pending = self._contacts, self._world.clock.wall(), self.pending()
+        present, gone = [], []
+        for guest in contacts.guests.values():
+            if self._outside_links.to(guest.key, "guest"):
+                present.append(guest.model_copy(update={"seen_at": now}))
+            elif guest.state == "pending":
+                gone += [guest] if guest not in pending else []
+            elif contacts.shares[guest.share].reusable and now - guest.seen_at > limits.GUEST_LAPSE:
+                gone.append(guest)
+        used = {guest.share for guest in contacts.guests.values() if guest not in gone}
+        unused = [
+            s
+            for s in contacts.shares.values()
+            if not (s.reusable or s.id in used or s.opens_until + limits.PAIRING_LIFETIME > now)
+        ]
+        await contacts.change(*present, drop=[*gone, *unused])
+        for guest in gone:
+            self._journal.note("pairing", f"{guest.name} has lapsed")
