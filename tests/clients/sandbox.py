@@ -29,7 +29,8 @@ class Sandbox:
         need_programs("unshare", "nsenter", "ip", "tmux")
         self.folder = folder
         self._line, theirs = socket.socketpair()
-        kept = [str(each) for each in (CHECKOUT, sys.prefix, sys.base_prefix, folder)]
+        tools = (CHECKOUT / ".tools").resolve()  # it may be a link to a folder that several checkouts share
+        kept = [str(each) for each in (CHECKOUT, tools, sys.prefix, sys.base_prefix, folder) if os.path.exists(each)]
         init = [sys.executable, "-I", str(Path(__file__).with_name("sandbox_init.py")), str(theirs.fileno()), *kept]
         with theirs:
             self._unshare = subprocess.Popen([*_UNSHARE, *init], env=_SYSTEM, pass_fds=[theirs.fileno()])
