@@ -83,7 +83,7 @@ class Policy:
             return Presence(agent=mailbox, state="listening" if listening else "closed")
         return Presence(
             agent=mailbox,
-            state="listening" if listening else "unresponsive" if waker.unheeded else session.state,
+            state="listening" if listening else "unresponsive" if waker.unresponsive else session.state,
             wakeable=waker.can_wake,
             client=session.record.client,
             account=session.account,
@@ -95,7 +95,7 @@ class Policy:
         """Return whose mail is held for the owner at a mailbox, given the permission mode of its session."""
         if not (session := self._sessions.at(mailbox)):
             return Holding()
-        strict = self._sessions.attachment(session).strict
+        strict = self._sessions.attach_mode(session).strict
         return holding(session.record.mode, strict=strict, trusts_members=self._world.preferences.trust_members)
 
     def may_hold(self, holding: Holding) -> bool:

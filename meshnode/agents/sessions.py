@@ -44,7 +44,7 @@ class Origin:
     asked_for: str | None = None
     shared: bool = False  # its process holds several sessions
     inherited_name: str | None = None
-    choice: str | None = None  # the attachment that its environment asks for
+    choice: str | None = None  # the attach mode that its environment asks for
     follows: str | None = None  # the conversation that it has replaced in its window
 
 
@@ -104,12 +104,12 @@ class Sessions:
     def everyone(self) -> list[Session]:
         return [session for _, session in sorted(self._live.items())]
 
-    def attachment(self, session: Session) -> AttachMode:
-        return self._controls.attachment(session.record.choice, session.record.folder)
+    def attach_mode(self, session: Session) -> AttachMode:
+        return self._controls.attach_mode(session.record.choice, session.record.folder)
 
     def attached(self, mailbox: str) -> Session | None:
         session = self._live.get(mailbox)
-        return session if session and self.attachment(session).reach != "off" else None
+        return session if session and self.attach_mode(session).reach != "off" else None
 
     def is_seen(self, mailbox: str) -> bool:
         """By other agents."""
@@ -246,7 +246,7 @@ class Sessions:
             choice = (
                 origin.choice or mailboxes.choice_of(db, origin.conversation) or mailboxes.choice_of(db, origin.follows)
             )
-            is_attached = self._controls.attachment(choice, origin.folder).reach != "off"
+            is_attached = self._controls.attach_mode(choice, origin.folder).reach != "off"
             if is_attached or not mailboxes.exists(db, name):
                 mailboxes.set_listed(db, name, is_attached)
             record = SessionRecord(

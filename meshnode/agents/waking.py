@@ -1,4 +1,9 @@
-"""Wakes one session when it has unread mail: through its waiter, or by ringing its bell to get one."""
+"""Wakes an idle session when it has unread mail.
+
+A waiter is a hook that stays connected to the node, and starts a turn when the node releases it. A bell is a file that
+the client watches: writing to it makes the client start a waiter. A session that lives in a client daemon has neither,
+and `DaemonWatch` waits on its behalf.
+"""
 
 import logging
 import math
@@ -23,14 +28,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class _Waiter:
-    def __init__(self) -> None:
-        self.released = anyio.Event()
-        self.woken = False
-
-
 class Waker:
-    """Wakes one session when it has unread mail: through its waiter, or by ringing its bell to get one."""
+    """Wakes one session when it has unread mail, by releasing its waiter, or ringing its bell to get one."""
 
     def __init__(
         self,
@@ -44,7 +43,7 @@ class Waker:
         session: Session,
     ) -> None:
         self.schedule = WakeSchedule()
-        self.unheeded = False  # every reminder has been given, and the mail is still unread
+        self.unresponsive = False  # every reminder has been given, and the mail is still unread
         self._world = world
         self._dispatcher = dispatcher
         self._journal = journal
@@ -58,7 +57,7 @@ class Waker:
         self._waiter: _Waiter | None = None
         self._next_waiter = anyio.Event()
         self._announced = 0  # the wake sequence of the newest mail that a wake has been given for
-        # A client daemon has shown that a session has the tools before it waits for it.
+        # For a session in a client daemon, no waiter comes until the daemon has shown that the tools are there.
         self._tools_ready_at = anyio.current_time() + (0 if session.record.shared else limits.TOOLS_WAIT)
         self._rung_at = -math.inf
         self._unanswered_rings = 0
@@ -66,10 +65,12 @@ class Waker:
 
     @property
     def may_wake(self) -> bool:
-        return self._sessions.attachment(self._session).reach == "wake" and not self._controls.paused
+        """Whether the owner allows a wake: the session is attached for wakes, and the node is not paused."""
+        return self._sessions.attach_mode(self._session).reach == "wake" and not self._controls.paused
 
     @property
     def can_wake(self) -> bool:
+        """Whether a wake is allowed and would arrive: the session has a waiter, or a way to get one."""
         if not self.may_wake:
             return False
         if self._waiter or self._waiter_promised:
@@ -77,20 +78,24 @@ class Waker:
         return self._unanswered_rings < limits.BELL_TRIES and self._has_bell()
 
     def promise_waiter(self, promised: bool) -> None:
-        """Says whether one will come by itself whenever the session is idle."""
+        """Note whether a client daemon's watch will supply a waiter each time that the session is idle."""
         self._waiter_promised = promised
         self._dispatcher.agents_changed()
 
     def look_again(self) -> None:
+        """Work out again whether a wake is due."""
         self._changed.notify()
 
     def tools_listed(self, at: float) -> None:
-        """A turn that starts before this would find no `inbox` tool."""
+        """Note when the client listed our tools. A turn that started earlier would find no `inbox` tool."""
         self._tools_ready_at = min(self._tools_ready_at, at + limits.TOOLS_SETTLE)
         self.look_again()
 
     async def wait(self, *, stay: bool) -> bool:
-        """Whether this waiter is to wake its session. The newest is the only one. It needn't `stay` to be asked."""
+        """Serve as the session's waiter until released, and return whether the session is to be woken.
+
+        A newer waiter releases this one with False. Without `stay`, it waits only for a wake that is due about now.
+        """
         self._release_waiter()
         self._waiter = waiter = _Waiter()
         self._unanswered_rings = 0
@@ -109,7 +114,10 @@ class Waker:
             self._dispatcher.agents_changed()
 
     async def finds_waiter(self) -> bool:
-        """Rings for one if need be. A waiter that finds no mail starts no turn."""
+        """Return whether the session has a waiter, or starts one when its bell is rung.
+
+        `doctor` tests wakes this way, because a waiter that finds no mail starts no turn.
+        """
         if self._waiter or self._waiter_promised:
             return True
         came = self._next_waiter
@@ -120,7 +128,7 @@ class Waker:
         return came.is_set()
 
     async def wakes_at_turn_end(self) -> bool:
-        """For a session that no waiter can wake: whether its turn is to go on, for mail that is new to it."""
+        """Return whether a turn that is ending should go on for new mail, and if so count that as a wake."""
         mailbox = self._session.mailbox
         newest = await self._world.database.read_only(inbox.newest_wake_sequence, mailbox, self._readers.awaited())
         if self.can_wake or not self.may_wake or newest <= self._announced or self._readers.has_listener(mailbox):
@@ -133,12 +141,13 @@ class Waker:
         self._release_waiter()
 
     async def run(self) -> None:
+        """Wake the session whenever a wake is due, until `stop` is called."""
         with self._scope:
             while True:
                 await self._watch(self._session.mailbox)
 
     async def _watch(self, mailbox: str) -> None:
-        """Until its session is renamed."""
+        """Act on each change in the mailbox, and return when the session has been renamed."""
         with self._readers.mail_changed.watch(mailbox) as self._changed:
             while mailbox == self._session.mailbox:
                 try:
@@ -149,15 +158,15 @@ class Waker:
                 await self._changed.wait(next_look - anyio.current_time())
 
     async def _step(self) -> float:
-        """Does what is due, and returns when to look again."""
+        """Wake the session or ring its bell if that is due, and return the time at which to look again."""
         mailbox, readers = self._session.mailbox, self._readers
         if readers.has_listener(mailbox) or not ((self._waiter or self._has_bell()) and self.may_wake):
             return math.inf
         newest = await self._world.database.read_only(inbox.newest_wake_sequence, mailbox, readers.awaited())
         now, new_mail = anyio.current_time(), newest > self._announced
         due = max(self.schedule.due(new_mail=new_mail), self._tools_ready_at) if newest else math.inf
-        if self.unheeded != (newest > 0 and due == math.inf):
-            self.unheeded = not self.unheeded
+        if self.unresponsive != (newest > 0 and due == math.inf):
+            self.unresponsive = not self.unresponsive
             self._dispatcher.agents_changed()
         if now < due:
             return due
@@ -171,6 +180,7 @@ class Waker:
         return now
 
     async def _count_wake(self, now: float, newest: int) -> None:
+        """Record a wake in the schedule and the owner's log, and charge a turn to each sender of new mail."""
         mailbox = self._session.mailbox
         self.schedule.woken(now, new_mail=newest > self._announced)
         log.info("woke %s", mailbox)
@@ -183,6 +193,7 @@ class Waker:
         return not self._session.record.shared and self._world.bells.exists(self._session.record.pid)
 
     def _ring(self, now: float) -> float:
+        """Ring the bell unless it was rung a moment ago, and return when it may be rung again."""
         given_up = self._unanswered_rings >= limits.BELL_TRIES
         pause = limits.RETRY_LONGEST if given_up else limits.BELL_INTERVAL
         if now >= self._rung_at + pause:
@@ -221,6 +232,7 @@ class Wakers:
         self._listed_early: dict[Process, float] = {}  # a client can list our tools before its first hook
 
     def at(self, mailbox: str) -> Waker | None:
+        """Return the waker of the session that holds a mailbox, if any does."""
         return self._by_mailbox.get(mailbox)
 
     def of(self, session: Session) -> Waker | None:
@@ -228,14 +240,17 @@ class Wakers:
         return self._by_mailbox[session.mailbox] if self._sessions.at(session.mailbox) is session else None
 
     def add(self, session: Session) -> None:
+        """Start a waker for a session that has just opened."""
         self._by_mailbox[session.mailbox] = waker = self._new_waker(session)
         if session.process in self._listed_early:
             waker.tools_listed(self._listed_early.pop(session.process))
         self._tasks.start_soon(waker.run)
 
     def drop(self, session: Session) -> None:
+        """Stop the waker of a session that has ended, and remove its bell."""
         self._by_mailbox.pop(session.mailbox).stop()
-        if not self._world.processes.find(session.record.pid):  # or its pid, and the bell, are another's by now
+        # If the pid is in use again, the bell may be another session's by now.
+        if not self._world.processes.find(session.record.pid):
             self._world.bells.remove(session.record.pid)
 
     def rename(self, old: str, new: str) -> None:
@@ -249,6 +264,7 @@ class Wakers:
             waker.look_again()
 
     def inbox_read(self, mailbox: str) -> None:
+        """Note that a session has read its inbox, so that its reminders start over."""
         if waker := self.at(mailbox):
             waker.schedule.inbox_read(anyio.current_time())
 
@@ -266,7 +282,7 @@ class Wakers:
         if waker := self.at(session.mailbox):
             waker.schedule.turn_seen()
             waker.look_again()
-        # Sessions of one process can share a pipe, and the reads of one that is still at work may yet be cancelled.
+        # Sessions of one process can share a pipe. Its reads are final only once none of them can still be cancelled.
         others = [each for each in self._sessions.held_by(session.record.pid) if each is not session]
         if ended and all(each.state == "idle" for each in others):
             self.turn_ended.notify(session.record.pid)
@@ -274,7 +290,7 @@ class Wakers:
     async def wait(self, origin: Origin, state: str | None, *, stay: bool) -> bool:
         """Hold a waiter's call until its session is to be woken, and return whether it is."""
         session = await self._sessions.open(origin)
-        if state and session.state == "open":  # we have restarted since the hook that armed this waiter
+        if state and session.state == "open":  # the node has restarted since the hook that armed this waiter
             self._sessions.set_state(session, state)
         waker = self.at(session.mailbox)
         return await waker.wait(stay=stay) if waker else False
@@ -297,4 +313,13 @@ class Wakers:
         return await waker.finds_waiter() if waker else False
 
     def has_pipe(self, session: Session) -> bool:
+        """Return whether the session's client has an MCP pipe connected to the node."""
         return session.record.pid in self.turn_ended  # each pipe watches for the end of a turn
+
+
+class _Waiter:
+    """A waiter's pending call. Once it is released, `woken` says whether it is to start a turn."""
+
+    def __init__(self) -> None:
+        self.released = anyio.Event()
+        self.woken = False

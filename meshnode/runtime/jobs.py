@@ -1,7 +1,4 @@
-"""How one part of the node tells another that something has changed.
-
-Work that is retried until it is done: at once when something changes, and otherwise with backoff.
-"""
+"""Runs background work that is retried until it succeeds, and signals to tasks that something has changed."""
 
 import logging
 import math
@@ -22,7 +19,10 @@ K = TypeVar("K")
 
 
 class Signal:
-    """Remembers a notification until it has been waited for, so none is lost between a check and a wait."""
+    """Tells one task that something has changed.
+
+    A notification is remembered until it is taken, so none is lost between a task's check and its wait.
+    """
 
     def __init__(self) -> None:
         self._event = anyio.Event()
@@ -31,11 +31,13 @@ class Signal:
         self._event.set()
 
     def take(self) -> bool:
+        """Return whether a notification has come, and clear it."""
         if notified := self._event.is_set():
             self._event = anyio.Event()
         return notified
 
     async def wait(self, timeout: float = math.inf) -> bool:
+        """Wait for a notification and clear it. Return False if `timeout` seconds pass without one."""
         if timeout == math.inf:
             await self._event.wait()
         else:
@@ -45,7 +47,7 @@ class Signal:
 
 
 class Signals(Generic[K]):
-    """A signal for each task that watches a subject."""
+    """Notifies every task that is watching a subject, such as a mailbox."""
 
     def __init__(self) -> None:
         self._watchers: dict[K, list[Signal]] = {}
@@ -55,6 +57,7 @@ class Signals(Generic[K]):
 
     @contextmanager
     def watch(self, subject: K) -> Iterator[Signal]:
+        """Provide a signal that is notified with the subject for the length of the block."""
         signal = Signal()
         watchers = self._watchers.setdefault(subject, [])
         watchers.append(signal)
@@ -75,16 +78,24 @@ class Signals(Generic[K]):
 
 
 class Jobs(Generic[K]):
-    """One job per subject, usually a machine. It takes no task and no timer while there is nothing to do."""
+    """Runs one background job for each subject, usually a machine, and retries it until it succeeds.
+
+    A failed job is retried at once if it is poked, and otherwise after a pause that doubles each time. While there is
+    nothing to do, there is no task and no timer.
+    """
 
     def __init__(self, tasks: TaskGroup, attempt: Callable[[K], Awaitable[object]], *, gather: float = 0) -> None:
-        """`attempt` raises `Refused` to be retried. Each starts after a pause of `gather`."""
+        """`attempt` does the work for one subject, and raises `Refused` to be retried.
+
+        Each attempt first waits `gather` seconds, so that one attempt serves a burst of pokes.
+        """
         self._tasks = tasks
         self._attempt = attempt
         self._gather = gather
         self._running: dict[K, Signal] = {}
 
     def poke(self, subject: K) -> None:
+        """Start the subject's job. If it is running already, have it make one more attempt."""
         if subject in self._running:
             self._running[subject].notify()
         else:
@@ -127,10 +138,11 @@ class Jobs(Generic[K]):
 
 
 class Job:
-    """As `Jobs`, for work that has no subject."""
+    """Runs a single background job, which is poked and retried as those of `Jobs` are."""
 
     def __init__(self, tasks: TaskGroup, attempt: Callable[[], Awaitable[object]], *, gather: float = 0) -> None:
-        self._jobs = Jobs[None](tasks, wraps(attempt)(lambda _: attempt()), gather=gather)  # the log names it
+        self._jobs = Jobs[None](tasks, wraps(attempt)(lambda _: attempt()), gather=gather)  # `wraps`, for the log
 
     def poke(self) -> None:
+        """Start the job. If it is running already, have it make one more attempt."""
         self._jobs.poke(None)

@@ -73,7 +73,7 @@ class Controls:
         if self.paused:
             raise Refused("paused", "This machine's owner has paused meshnode. Mail is kept until `meshnode resume`.")
 
-    def attachment(self, choice: str | None, folder: bytes | None) -> AttachMode:
+    def attach_mode(self, choice: str | None, folder: bytes | None) -> AttachMode:
         """A session's own choice goes before the rule of the nearest folder, and that before the setting."""
         if choice:
             return parse_attach_mode(choice)
@@ -99,10 +99,10 @@ class Controls:
         self._dispatcher.controls_changed()
         await self._database.run(facts.put, "guests_off" if guests_only else "paused", int(off))
 
-    async def rule(self, folder: bytes, attachment: AttachMode | None) -> None:
-        await self._database.run(owner.put_folder_rule, folder, attachment)
+    async def rule(self, folder: bytes, attach_mode: AttachMode | None) -> None:
+        await self._database.run(owner.put_folder_rule, folder, attach_mode)
         self.folder_rules = await self._database.run(owner.folder_rules)
-        self._journal.note("grant", f"the rule for {folder.decode(errors='replace')} is {attachment or 'removed'}")
+        self._journal.note("grant", f"the rule for {folder.decode(errors='replace')} is {attach_mode or 'removed'}")
         self._dispatcher.controls_changed()
 
     async def instruct(self, whose: Whose, text: str | None) -> None:

@@ -12,14 +12,14 @@ Kind = Literal["pairing", "grant", "delivery", "wake", "hold", "approval", "run"
 
 
 def folder_rules(db: Connection) -> dict[bytes, AttachMode]:
-    return {folder: parse_attach_mode(attachment) for folder, attachment in db.execute("SELECT * FROM folder_rules")}
+    return {folder: parse_attach_mode(attach_mode) for folder, attach_mode in db.execute("SELECT * FROM folder_rules")}
 
 
-def put_folder_rule(db: Connection, folder: bytes, attachment: AttachMode | None) -> None:
+def put_folder_rule(db: Connection, folder: bytes, attach_mode: AttachMode | None) -> None:
     """Set the attach mode for the sessions in a folder. None deletes the rule."""
     db.execute("DELETE FROM folder_rules WHERE folder = ?", (folder,))
-    if attachment:
-        db.execute("INSERT INTO folder_rules VALUES (?, ?)", (folder, str(attachment)))
+    if attach_mode:
+        db.execute("INSERT INTO folder_rules VALUES (?, ?)", (folder, str(attach_mode)))
 
 
 def instructions(db: Connection) -> dict[Whose, str]:

@@ -249,4 +249,4 @@ class Caller:
 
     @property
     def _is_detached(self) -> bool:
-        return bool(self.session and self.node.sessions.attachment(self.session).reach == "off")
+        return bool(self.session and self.node.sessions.attach_mode(self.session).reach == "off")

@@ -106,7 +106,7 @@ class Allow(CallAs):
             {"folder": os.fsdecode(folder), "attachment": rule.reach, "strict": rule.strict}
             for folder, rule in sorted(controls.folder_rules.items())
         ]
-        return {"rules": rules, "otherwise": controls.attachment(None, None).reach}
+        return {"rules": rules, "otherwise": controls.attach_mode(None, None).reach}
 
 
 class Instruct(CallAs):
@@ -170,16 +170,16 @@ class Log(CallAs):
         return {"events": [line._asdict() for line in lines]}
 
 
-async def _choose(node: Node, session: Session, attachment: AttachMode) -> Report:
-    await node.sessions.choose(session, str(attachment))
-    node.journal.note("grant", f"the session of {session.mailbox} is set to {attachment}")
+async def _choose(node: Node, session: Session, attach_mode: AttachMode) -> Report:
+    await node.sessions.choose(session, str(attach_mode))
+    node.journal.note("grant", f"the session of {session.mailbox} is set to {attach_mode}")
     report = await _of_session(node, session)
-    strict = " All its mail is held until you approve it." if attachment.strict and attachment.reach != "off" else ""
-    return {**report, "summary": f"{report['address']} is {_MEANINGS[attachment.reach]}.{strict}"}
+    strict = " All its mail is held until you approve it." if attach_mode.strict and attach_mode.reach != "off" else ""
+    return {**report, "summary": f"{report['address']} is {_MEANINGS[attach_mode.reach]}.{strict}"}
 
 
 async def _of_session(node: Node, session: Session) -> Report:
-    record, attachment = session.record, node.sessions.attachment(session)
+    record, attach_mode = session.record, node.sessions.attach_mode(session)
     unread, held = await node.world.database.read_only(
         lambda db: [totals.of(db, n, record.mailbox) for n in totals.SHOWN]
     )
@@ -189,8 +189,8 @@ async def _of_session(node: Node, session: Session) -> Report:
         "pid": record.pid,
         "folder": os.fsdecode(session.folder),
         "state": session.state,
-        "attachment": attachment.reach,
-        "strict": attachment.strict,
+        "attachment": attach_mode.reach,
+        "strict": attach_mode.strict,
         "decided_by": "choice"
         if record.choice
         else "folder"

@@ -27,7 +27,7 @@ class SessionEvent(Call):
             node.wakers.turn_seen(session, ended=self.event == "stopped")
         if self.by_human:
             await node.dispatcher.person_prompted(session)
-        reach = node.sessions.attachment(session).reach
+        reach = node.sessions.attach_mode(session).reach
         unread = await node.world.database.read_only(totals.of, "readable", session.mailbox)
         return {
             "attachment": reach,

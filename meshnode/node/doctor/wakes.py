@@ -33,7 +33,7 @@ async def wakes(node: Node) -> list[Check]:
 
 async def _wake(node: Node, session: Session) -> Check:
     name, pid = session.mailbox, session.record.pid
-    if (reach := node.sessions.attachment(session).reach) != "wake":
+    if (reach := node.sessions.attach_mode(session).reach) != "wake":
         how = "is detached" if reach == "off" else "waits for its next prompt"
         return Check(
             "wake", True, f"{name} {how}, by its owner's choice.", f"`meshnode attach {name}` lets mail wake it."
@@ -98,7 +98,7 @@ def _wakeable(node: Node, session: Session) -> Check:
     if state == "unresponsive":
         detail = f"{name} has been woken several times, and has not read its mail."
         return Check("wake", True, detail, "Look at its window for an error, and tell it to call the `inbox` tool.")
-    if node.sessions.attachment(session).strict:
+    if node.sessions.attach_mode(session).strict:
         detail = f"{name} can be woken, but is strict, so all its mail is held for you."
         return Check("wake", True, detail, f"`meshnode attach {name}` ends that.")
     return Check("wake", True, f"{name} can be woken.")
