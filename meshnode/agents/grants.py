@@ -38,7 +38,7 @@ class Grants:
     ) -> None:
         self.by_mailbox: dict[str, Grant] = {}
         self.children: dict[str, Child] = {}
-        self.going: dict[bytes, Run] = {}  # by request
+        self.running: dict[bytes, Run] = {}  # by request
         self._world = world
         self._database = world.database
         self._dispatcher = dispatcher
@@ -53,8 +53,8 @@ class Grants:
 
         def load(db: Connection) -> None:
             self.by_mailbox, self.children = runs.all_grants(db), runs.all_children(db)
-            self.going = {run.id: run for run in runs.going(db)}
-            inbox.lease(db, filter(None, (inbox.get(db, request) for request in self.going)))
+            self.running = {run.id: run for run in runs.running(db)}
+            inbox.lease(db, filter(None, (inbox.get(db, request) for request in self.running)))
 
         await self._database.run(load)
 
@@ -69,8 +69,8 @@ class Grants:
     def starter_of(self, mailbox: str) -> str | None:
         return self.children[mailbox].starter if mailbox in self.children else None
 
-    def is_at_work(self, mailbox: str) -> bool:
-        return any(run.mailbox == mailbox for run in self.going.values())
+    def has_run(self, mailbox: str) -> bool:
+        return any(run.mailbox == mailbox for run in self.running.values())
 
     def terms(self, granted: str, asker: bytes) -> Grant:
         """A guest's run is read-only, unless its share says otherwise."""
@@ -84,7 +84,7 @@ class Grants:
         def store(db: Connection) -> None:
             mailboxes.put(db, mailbox, grant.folder, self._world.clock.wall())
             runs.put_grant(db, mailbox, grant)
-            if not earlier or _what_it_knows(earlier) != _what_it_knows(grant):
+            if not earlier or _conversation_terms(earlier) != _conversation_terms(grant):
                 runs.forget_conversations(db, mailbox)
 
         await self._database.run(store)
@@ -149,6 +149,6 @@ class Grants:
             await self._database.run(runs.note_conversation, record.mailbox, record.client, record.conversation)
 
 
-def _what_it_knows(grant: Grant) -> object:
+def _conversation_terms(grant: Grant) -> object:
     """A conversation that was had under other terms may hold what these don't give."""
     return grant.client, grant.folder, grant.config_dir, grant.fork, grant.access

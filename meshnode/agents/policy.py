@@ -69,7 +69,7 @@ class Policy:
             return presence.model_copy(update={"state": "listening"})
         if presence.state != "closed":
             return presence
-        if self._grants.is_at_work(mailbox):
+        if self._grants.has_run(mailbox):
             return presence.model_copy(update={"state": "working", "wakeable": True})
         if self._grants.granted(mailbox) or (mailbox == HUMAN and self._alerts.are_shown):
             return presence.model_copy(update={"wakeable": True})
@@ -182,7 +182,7 @@ class Policy:
                 )
         return self._world.preferences.approve_outgoing and not by_person and recipient != self._members.me
 
-    def forget_the_gone(self) -> None:
+    def forget_former_outsiders(self) -> None:
         for rates in (self._messages, self._verdicts):
             for key in [key for key in rates if key not in self._directory]:
                 del rates[key]

@@ -72,7 +72,7 @@ class RunProcess:
     def was_started(self) -> bool:
         return (self._folder / "lock").exists()
 
-    def is_going(self) -> bool:
+    def is_running(self) -> bool:
         if self._watchdog:
             return self._watchdog.poll() is None
         with suppress(FileNotFoundError), (self._folder / "lock").open() as lock:

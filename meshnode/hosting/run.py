@@ -90,7 +90,7 @@ class RunSupervisor:
         self._postmaster = postmaster
         self._outbox = outbox
 
-    async def see_through(self, active: ActiveRun) -> None:
+    async def supervise(self, active: ActiveRun) -> None:
         if active.is_new:
             active.result = await self._start(active)
         active.result = result = active.result or await self._await_end(active)
@@ -134,14 +134,14 @@ class RunSupervisor:
                     return _Result("interactive")
                 await anyio.sleep(limits.RUN_POLL)
         await active.process.end_in_tmux(grant, active.run.mailbox)
-        why = "It did not reach the self._office. Its client may not be connected, or may have stopped at a question."
+        why = "It did not reach the node. Its client may not be connected, or may have stopped at a question."
         return _Result(active.stopped_as or "unstarted", why)
 
     async def _await_end(self, active: ActiveRun) -> _Result:
         if self._sessions.at(active.run.mailbox) and not active.process.was_started():
             await self._database.run(inbox.release_id, active.run.id)
             return _Result("interactive")
-        while active.process.is_going():
+        while active.process.is_running():
             if active.stopped_as:
                 active.process.stop()
             await anyio.sleep(limits.RUN_POLL)

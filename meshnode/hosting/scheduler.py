@@ -68,8 +68,8 @@ class Scheduler:
 
     def start(self) -> None:
         self._is_started = True
-        clear_all_but(self._world.home, {*self._grants.going}, self._grants.children)
-        for run in self._grants.going.values():
+        clear_all_but(self._world.home, {*self._grants.running}, self._grants.children)
+        for run in self._grants.running.values():
             self._begin(run, is_new=False)
         self.look_again()
 
@@ -87,7 +87,7 @@ class Scheduler:
         if not self._is_started:
             return
         for request, active in self._active.items():
-            run = self._grants.going[request]
+            run = self._grants.running[request]
             if self._controls.paused:
                 active.stop("paused")
             elif not self._policy.may_start_run(run.mailbox, *run.asker):
@@ -120,8 +120,8 @@ class Scheduler:
             for name in self._grants.mailboxes()
             if not (self._sessions.attached(name) or self._readers.has_listener(name))
         ]
-        busy = {(run.mailbox, *run.asker) for run in self._grants.going.values()}
-        taken = Counter(run.granted for run in self._grants.going.values())
+        busy = {(run.mailbox, *run.asker) for run in self._grants.running.values()}
+        taken = Counter(run.granted for run in self._grants.running.values())
         windows = Counter(child.parent for name, child in self._grants.children.items() if self._sessions.at(name))
         requests = sorted((*request, name) for name in unattended for request in runs.first_requests(db, name))
         for seq, machine, agent, mailbox in requests:
@@ -152,11 +152,11 @@ class Scheduler:
         return None, pause
 
     def _begin(self, run: Run, *, is_new: bool) -> None:
-        self._grants.going[run.id] = run
+        self._grants.running[run.id] = run
         self._active[run.id] = ActiveRun(run, RunProcess(self._world.home, run.id), is_new)
         self._working.poke(run.id)
 
     async def _work(self, request: bytes) -> None:
-        await self._supervisor.see_through(self._active[request])
-        del self._active[request], self._grants.going[request]
+        await self._supervisor.supervise(self._active[request])
+        del self._active[request], self._grants.running[request]
         self._dispatcher.grants_changed()

@@ -162,7 +162,7 @@ class Retention:
         self._pruning.poke()
 
     async def _prune_for_ever(self) -> None:
-        history_days, file_days = self._world.keeping
+        history_days, file_days = self._world.retention_days
         while True:
             if history_days:
                 await self._prune_mail(self._days_ago(history_days))

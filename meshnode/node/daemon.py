@@ -25,7 +25,7 @@ from meshnode.node.control.server import ControlServer
 from meshnode.node.desktop import SystemDesktop
 from meshnode.node.node import running
 from meshnode.node.system import SystemClock, SystemProcesses
-from meshnode.runtime.world import Keeping, World
+from meshnode.runtime.world import RetentionDays, World
 from meshnode.store import facts
 from meshnode.store.database import open_database
 from meshnode.store.file_store import FileStore
@@ -84,7 +84,7 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 Snapshots(home.one_offs, anyio.to_thread.run_sync),
                 own_release.capture(),
                 SystemDesktop.find() if chosen.notifications else None,
-                Keeping(chosen.history_days or None, chosen.file_days or None),
+                RetentionDays(chosen.history_days or None, chosen.file_days or None),
                 Preferences(chosen.attach_by_default, chosen.trust_members, chosen.approve_outgoing),
                 hubs={"codex": CodexHubs(home)},
             )

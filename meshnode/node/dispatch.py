@@ -188,7 +188,7 @@ class Dispatcher:
     def contacts_changed(self) -> None:
         node = self._node
         self._directory_changed()
-        node.policy.forget_the_gone()
+        node.policy.forget_former_outsiders()
         node.shares.tidy_soon()
         node.as_host.tell_guests_soon()
 

@@ -62,7 +62,7 @@ class Bells(Protocol):
         """The wall time since which the client itself says that it is idle."""
 
 
-class Keeping(NamedTuple):
+class RetentionDays(NamedTuple):
     """For how many days mail and files are kept once they are read. None is for ever."""
 
     history_days: float | None = None
@@ -88,6 +88,6 @@ class World:
     snapshots: Snapshots
     release: Release | None = None  # the code to hand to other machines
     desktop: Desktop | None = None
-    keeping: Keeping = Keeping()  # noqa: RUF009 (a tuple)
+    retention_days: RetentionDays = RetentionDays()  # noqa: RUF009 (a tuple)
     preferences: Preferences = Preferences()  # noqa: RUF009
     hubs: Mapping[str, ClientDaemons] = field(default_factory=dict)  # by client

@@ -52,7 +52,7 @@ class Shares:
         self._outside_links = outside_links
         self._holds = holds
         self._lapsing = Job(tasks, self._lapse_while_any)
-        self._tidying = Job(tasks, self._drop_instructions_of_the_gone)
+        self._tidying = Job(tasks, self._drop_stale_instructions)
 
     def start(self) -> None:
         self._lapsing.poke()
@@ -62,7 +62,7 @@ class Shares:
         self._lapsing.poke()
         self._tidying.poke()
 
-    async def _drop_instructions_of_the_gone(self) -> None:
+    async def _drop_stale_instructions(self) -> None:
         # Or an instruction would come back to life if its machine were to pair again.
         for machine, agent in list(self._controls.instructions):
             is_known = machine in self._contacts.guests or machine in self._contacts.hosts

@@ -117,7 +117,7 @@ def get(db: Connection, request: bytes) -> Run | None:
     return Run(**row) if row else None
 
 
-def going(db: Connection) -> list[Run]:
+def running(db: Connection) -> list[Run]:
     """Return the runs that have not ended."""
     return [Run(**row) for row in db.execute(f"SELECT {_COLUMNS} FROM runs WHERE outcome IS NULL ORDER BY seq")]
 

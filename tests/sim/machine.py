@@ -16,7 +16,7 @@ from meshnode.node.control.call import Context
 from meshnode.node.control.server import CALLS
 from meshnode.node.node import running
 from meshnode.node.settings import Settings
-from meshnode.runtime.world import Keeping, Process, World
+from meshnode.runtime.world import Process, RetentionDays, World
 from meshnode.store import outbound, schema
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
@@ -87,7 +87,7 @@ class Machine:
         self.db = blank_database()
         self.folder = new_folder()
         self.files = FileStore(Home(self.folder), at_once)
-        self.desktop, self.keeping, self.preferences = None, Keeping(), Preferences()
+        self.desktop, self.retention_days, self.preferences = None, RetentionDays(), Preferences()
         self.disk_is_full = False
         self.commit_time = lambda: 0  # before a commit is durable, and again before the node hears that it is
         self._scope = trio.CancelScope()
@@ -133,7 +133,7 @@ class Machine:
             self.files,
             Snapshots(home.one_offs, at_once),
             desktop=self.desktop,
-            keeping=self.keeping,
+            retention_days=self.retention_days,
             preferences=self.preferences,
         )
         if check_rows:

@@ -20,7 +20,7 @@ class RunCaller(Caller):
 
     @classmethod
     async def open(cls, node: Node, request_id: str | None) -> "RunCaller":
-        run = next((run for run in node.grants.going.values() if run.id.hex() == request_id), None)
+        run = next((run for run in node.grants.running.values() if run.id.hex() == request_id), None)
         request = await node.world.database.run(inbox.get, run.id) if run else None
         if not (run and request and run.granted in node.grants.by_mailbox):
             raise Refused("session_ended", "This run has ended.")

@@ -76,7 +76,7 @@ class Unhost(CallAs):
         grants, mailbox = context.node.grants, _own_agent(context.node, self.mailbox)
         if mailbox not in grants.by_mailbox:
             raise Refused("not_hosted", f"{mailbox} is not hosted. `meshnode host` lists what is.")
-        stopped = sum(run.granted == mailbox for run in grants.going.values())
+        stopped = sum(run.granted == mailbox for run in grants.running.values())
         await grants.revoke(mailbox)
         return {"agent": mailbox, "stopped": stopped}
 
@@ -86,7 +86,7 @@ class Hosted(CallAs):
 
     async def run(self, context: Context) -> Report:
         node, grants = context.node, context.node.grants
-        latest = await node.world.database.run(runs.latest, max(_LATEST_RUNS, len(grants.going)))
+        latest = await node.world.database.run(runs.latest, max(_LATEST_RUNS, len(grants.running)))
         return {
             "hosted": [_of_grant(node, mailbox, grant) for mailbox, grant in sorted(grants.by_mailbox.items())],
             "runs": [

@@ -44,7 +44,7 @@ def _held(counts: Counter[tuple[str, str]]) -> Iterator[Check]:
 async def _unread(node: Node) -> list[Check]:
     """Where no session is open. `wakes` looks at the others."""
     closed = [
-        name for name in sorted(node.mailboxes.folders) if not (node.sessions.at(name) or node.grants.is_at_work(name))
+        name for name in sorted(node.mailboxes.folders) if not (node.sessions.at(name) or node.grants.has_run(name))
     ]
     counts = await node.world.database.run(lambda db: {name: totals.of(db, "readable", name) for name in closed})
     return [_nobody_there(node, name, count) for name, count in counts.items() if count]

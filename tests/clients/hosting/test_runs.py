@@ -119,7 +119,7 @@ def test_a_run_outlives_its_node_and_one_that_does_not_is_reported_and_not_repea
     eventually(lambda: len(model.requests) == 5)
     desk.run("down")
     for pid, words in desk.sandbox.processes().items():  # as a power cut would
-        if "meshnode.node.runs.watchdog" in words:
+        if "meshnode.hosting.watchdog" in words:
             desk.sandbox.run("sh", "-c", f"kill -9 -{pid}")
     desk.run("up")
     assert replies(desk, 1)[0]["failure"] == "interrupted"
