@@ -1,1 +1,1 @@
-"""The agents on this machine: their mailboxes, their sessions, and what mail may reach and wake them."""
+"""Tracks the agents on this machine: their mailboxes, their sessions, and what mail may reach and wake them."""

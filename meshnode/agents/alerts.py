@@ -1,4 +1,4 @@
-"""Tells the owner's desktop of mail for `human`. Anyone may see a screen, so it shows who has written, and no text."""
+"""Shows a desktop notification when mail arrives for `human`, the owner's mailbox."""
 
 from typing import TYPE_CHECKING
 
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 class Alerts:
-    """Shows a desktop notification for mail to `human`. It has no text, since anyone may see a screen."""
+    """Notifies the owner's desktop of mail. It names the sender and shows no text, since anyone may see a screen."""
 
     def __init__(self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher") -> None:
-        self.are_shown = world.desktop is not None  # as far as we know
+        self.are_shown = world.desktop is not None  # False once a notification has failed, until one succeeds
         self._database = world.database
         self._dispatcher = dispatcher
         self._desktop = world.desktop
@@ -26,6 +26,7 @@ class Alerts:
         self._alerting = Job(tasks, self._alert)
 
     def alert(self, senders: set[str]) -> None:
+        """Show a notification of mail from these addresses soon. Mail that comes in a burst shares one."""
         if senders and self._desktop:
             self._senders |= senders
             self._alerting.poke()

@@ -1,4 +1,7 @@
-"""The owner's grants: which mail may start a session, and the mailboxes of spawned children."""
+"""Keeps the owner's grants, which let mail start a run at a mailbox.
+
+`meshnode spawn` makes a child: a new mailbox whose runs use the grant of its parent.
+"""
 
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Grants:
-    """The owner's grants that let mail start a session, the children spawned under them, and their current runs."""
+    """Holds the owner's grants, the children spawned under them, and the runs that have not ended."""
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class Grants:
     ) -> None:
         self.by_mailbox: dict[str, Grant] = {}
         self.children: dict[str, Child] = {}
-        self.running: dict[bytes, Run] = {}  # by request
+        self.running: dict[bytes, Run] = {}  # by the id of the request
         self._world = world
         self._database = world.database
         self._dispatcher = dispatcher
@@ -49,7 +52,10 @@ class Grants:
         self._remembering = Jobs(tasks, self._remember)
 
     async def load(self) -> None:
-        """Before any session can read, since the requests of runs that have outlived the node are theirs."""
+        """Read the grants, and lease the requests of runs that have outlived the node.
+
+        This must come before any session can read, or the session would take those requests.
+        """
 
         def load(db: Connection) -> None:
             self.by_mailbox, self.children = runs.all_grants(db), runs.all_children(db)
@@ -59,25 +65,29 @@ class Grants:
         await self._database.run(load)
 
     def granted(self, mailbox: str) -> str | None:
-        """The mailbox whose grant this one has."""
+        """Return the mailbox whose grant applies to this one: itself, its parent, or None if it is not hosted."""
         name = mailbox if mailbox in self.by_mailbox or mailbox not in self.children else self.children[mailbox].parent
         return name if name in self.by_mailbox else None
 
     def mailboxes(self) -> list[str]:
+        """Return the mailboxes at which mail can start a run, children included."""
         return [name for name in sorted({*self.by_mailbox, *self.children}) if self.granted(name)]
 
     def starter_of(self, mailbox: str) -> str | None:
+        """Return the address that spawned a child, or None if the mailbox is no child."""
         return self.children[mailbox].starter if mailbox in self.children else None
 
     def has_run(self, mailbox: str) -> bool:
+        """Return whether a run is under way at a mailbox."""
         return any(run.mailbox == mailbox for run in self.running.values())
 
     def terms(self, granted: str, asker: bytes) -> Grant:
-        """A guest's run is read-only, unless its share says otherwise."""
+        """Return a grant as it applies to one asker. A guest's run is read-only, unless its share says otherwise."""
         grant, share = self.by_mailbox[granted], self._contacts.share_of(asker)
         return grant.model_copy(update={"access": "read"}) if share and not share.same_access else grant
 
     async def grant(self, mailbox: str, grant: Grant) -> None:
+        """Let mail start runs at a mailbox, in place of any earlier grant for it."""
         await self._mailboxes.make(mailbox)
         earlier = self.by_mailbox.get(mailbox)
 
@@ -100,6 +110,7 @@ class Grants:
         self._dispatcher.grants_changed()
 
     async def conversation_to_fork(self, grant: Grant) -> str | None:
+        """Return the conversation that a new run under a `--fork` grant starts as a copy of, if it is known."""
         if not grant.fork:
             return None
         mailbox = self._mailboxes.current(grant.fork)
@@ -108,18 +119,11 @@ class Grants:
         return await self._database.run(runs.last_conversation, mailbox, grant.client)
 
     async def retire_children(self) -> None:
+        """Remove the children that have been unused for `CHILD_LIFETIME`."""
         self._forget(await self._database.run(self._retire))
 
-    def _retire(self, db: Connection) -> list[str]:
-        return runs.retire_children(db, self._world.clock.wall() - limits.CHILD_LIFETIME)
-
-    def _forget(self, retired: list[str]) -> None:
-        for name in retired:
-            self.children.pop(name, None)
-            self._mailboxes.folders.pop(name, None)
-            self._dispatcher.grants_changed()
-
     def add_child(self, db: Connection, changes: Changes, request: Message) -> str:
+        """Store a new child for a spawn request, and return its name. `apply` takes it up after the commit."""
         name, parent = child_name(request.mailbox, request.id), self.granted(request.mailbox) or request.mailbox
         if mailboxes.exists(db, name):
             raise Refused("not_hosted")
@@ -139,6 +143,15 @@ class Grants:
             self._mailboxes.folders[name] = self._mailboxes.folders.get(child.parent)
             self._dispatcher.grants_changed()
 
+    def _retire(self, db: Connection) -> list[str]:
+        return runs.retire_children(db, self._world.clock.wall() - limits.CHILD_LIFETIME)
+
+    def _forget(self, retired: list[str]) -> None:
+        for name in retired:
+            self.children.pop(name, None)
+            self._mailboxes.folders.pop(name, None)
+            self._dispatcher.grants_changed()
+
     def remember_conversation(self, session: Session) -> None:
         """Store the conversation of a session that has ended, so that a later run can be a copy of it."""
         self._remembering.poke(session)
@@ -150,5 +163,8 @@ class Grants:
 
 
 def _conversation_terms(grant: Grant) -> object:
-    """A conversation that was had under other terms may hold what these don't give."""
+    """Return the parts of a grant that decide what its conversations can have seen.
+
+    If they change, conversations start afresh, since an old one may hold what the new grant does not give.
+    """
     return grant.client, grant.folder, grant.config_dir, grant.fork, grant.access

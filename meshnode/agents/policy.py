@@ -55,6 +55,7 @@ class Policy:
         self._wakers = wakers
         self._grants = grants
         self._alerts = alerts
+        # For each guest or host: how many of its messages may be taken, and how many may get any verdict at all.
         self._messages: dict[bytes, Rate] = defaultdict(partial(Rate, limits.GUEST_MESSAGES))
         self._verdicts: dict[bytes, Rate] = defaultdict(partial(Rate, limits.OUTSIDER_VERDICTS))
 
@@ -139,22 +140,29 @@ class Policy:
     # Machines outside the mesh
 
     def is_shared_with(self, guest: bytes, mailbox: str) -> bool:
+        """Return whether a guest's share includes a mailbox, under any name that the mailbox has had."""
         share = self._contacts.share_of(guest)
         return share is not None and mailbox in map(self._mailboxes.current, share.agents)
 
     def takes_more(self, sender: bytes) -> bool:
-        """Each verdict is kept for good, so past this rate an envelope gets none, and waits at its sender."""
+        """Count an envelope from outside the mesh, and return whether its sender is still within its rate.
+
+        Each verdict is kept for good, so an envelope past the rate gets none, and waits at its sender.
+        """
         return self._verdicts[sender].take(self._world.clock.elapsed())
 
     def has_room(self, db: Connection, size: int) -> bool:
-        """All outsiders together have one member's share."""
+        """Return whether `size` more bytes from outside the mesh fit. All outsiders share one member's quota."""
         outsiders = {*self._contacts.guests, *self._contacts.hosts}
         return sum(totals.of(db, "bytes", key) for key in outsiders) + size <= limits.SHARE_BYTES
 
     def outsider_refusal(
         self, db: Connection, sender: bytes, letter: Letter | None, mailbox: str | None, size: int
     ) -> str | None:
-        """A mailbox that isn't shared can't be told from one that doesn't exist."""
+        """Return why a letter from a guest or a host is refused, or None if it is admitted and counted.
+
+        A mailbox that isn't shared gets the same refusal as one that doesn't exist, so that a guest learns nothing.
+        """
         may_answer = False
         if letter and mailbox:
             may_answer = sender in self._contacts.hosts and _has_been_asked(db, sender, letter, mailbox)
@@ -169,7 +177,10 @@ class Policy:
         return None
 
     def needs_approval(self, mailbox: str, recipient: bytes, *, by_person: bool) -> bool:
-        """Raises `Refused` if that mailbox may not write there at all."""
+        """Return whether outgoing mail must wait for the owner's approval.
+
+        Raise `Refused` if the recipient is a guest with whom the mailbox is not shared.
+        """
         if self._directory.is_outsider(recipient) and (share := self._contacts.share_of(recipient)):
             if self.is_shared_with(recipient, mailbox):
                 return not (by_person or share.auto_reply)
@@ -183,12 +194,17 @@ class Policy:
         return self._world.preferences.approve_outgoing and not by_person and recipient != self._members.me
 
     def forget_former_outsiders(self) -> None:
+        """Drop the rate counters of machines that are no longer guests or hosts."""
         for rates in (self._messages, self._verdicts):
             for key in [key for key in rates if key not in self._directory]:
                 del rates[key]
 
 
 def _has_been_asked(db: Connection, host: bytes, letter: Letter, mailbox: str) -> bool:
-    """Our replies don't count: a host may be our guest too, and they must not outlast its share."""
+    """Return whether the agent that a host writes to has begun a thread with that host.
+
+    The agent's replies don't count. A host may also be our guest, and replies to it as a guest must not let it go on
+    writing once its share has ended.
+    """
     answered = sent.get(db, letter.reply_to) if letter.reply_to else None
     return sent.has_begun_a_thread(db, answered.from_agent if answered else mailbox, host)

@@ -1,7 +1,4 @@
-"""What the mesh is told of each agent here: who is at its mailbox, what it works on, and what it says of itself.
-
-The project and branch that a folder belongs to, from git's own files.
-"""
+"""Builds the profile of each agent here, which `peers` shows on every machine of the mesh."""
 
 import os
 from contextlib import suppress
@@ -22,6 +19,8 @@ from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
+
+_LINE_BYTES = 4096  # the most that is read of one of git's files
 
 
 class Profiles:
@@ -45,24 +44,30 @@ class Profiles:
         self._grants = grants
         self._policy = policy
         self._descriptions: dict[str, Description] = {}
-        self._projects: dict[str, tuple[object, Project]] = {}  # each with what it was looked up for
+        self._projects: dict[str, tuple[object, _Project]] = {}  # by mailbox, with the key of the look-up
 
     async def load(self) -> None:
         self._descriptions = await self._world.database.run(mailboxes.descriptions)
 
     def everyone(self) -> list[Profile]:
-        seen = sorted(
-            filter(self._sessions.is_seen, self._mailboxes.folders), key=lambda name: bool(self._sessions.at(name))
-        )
-        return list(map(self._profile, dict.fromkeys([*self._grants.by_mailbox, *seen][::-1])))[::-1]
+        """Return the profile of each agent that peers may see. Those with a session come last.
+
+        A roster that is too long is cut from the front, so they are the last to be left out.
+        """
+        seen = filter(self._sessions.is_seen, self._mailboxes.folders)
+        in_order = sorted(seen, key=lambda name: bool(self._sessions.at(name)))
+        hosted_only = [name for name in self._grants.by_mailbox if name not in in_order]
+        return [self._profile(name) for name in (*hosted_only, *in_order)]
 
     async def describe(self, mailbox: str, about: str) -> None:
+        """Store what an agent says that it is working on."""
         description = Description(about, self._world.clock.wall())
         await self._world.database.run(mailboxes.describe, mailbox, description)
         self._descriptions[mailbox] = description
         self._dispatcher.agents_changed()
 
     async def rename(self, old: str, typed: str) -> str:
+        """Give an agent the name that it has typed, and return that name as it is stored."""
         new = agent_name(typed)
         if new == old:
             return new
@@ -84,7 +89,7 @@ class Profiles:
         state_at = session.state_at if session else 0
         # A branch is looked up again when its session does something, so that an idle node reads no files.
         if self._projects.get(mailbox, [None])[0] != (folder, state_at):
-            self._projects[mailbox] = (folder, state_at), project_at(folder)
+            self._projects[mailbox] = (folder, state_at), _project_at(folder)
         project = self._projects[mailbox][1]
         return Profile(
             **dict(self._policy.presence(mailbox)),
@@ -97,33 +102,35 @@ class Profiles:
         )
 
 
-_LINE_BYTES = 4096
+class _Project(NamedTuple):
+    """The repository or folder that an agent works in."""
 
-
-class Project(NamedTuple):
     name: str | None = None
     branch: str | None = None
 
 
-def project_at(folder: bytes | None) -> Project:
-    """A worktree belongs to the project of its repository. A folder outside any is a project itself."""
+def _project_at(folder: bytes | None) -> _Project:
+    """Find the project and branch of a folder from git's own files, without running git.
+
+    A worktree belongs to the project of its repository. A folder outside any repository is a project itself.
+    """
     if not folder:
-        return Project()
+        return _Project()
     path = Path(os.fsdecode(folder))
     # A repository of dotfiles at the home folder is not the project of all that is below it.
     for top in (each for each in (path, *path.parents) if each == path or each != Path.home()):
         with suppress(OSError, ValueError):
             git = top / ".git"
             if git.is_file():
-                git = top / _line(git).removeprefix("gitdir: ")
-            head = _line(git / "HEAD")
-            common = (git / _line(git / "commondir")).resolve() if (git / "commondir").is_file() else top / ".git"
+                git = top / _first_line(git).removeprefix("gitdir: ")
+            head = _first_line(git / "HEAD")
+            common = (git / _first_line(git / "commondir")).resolve() if (git / "commondir").is_file() else top / ".git"
             name = common.parent.name if common.name.startswith(".") else common.name.removesuffix(".git")
             branch = head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else head[:12]
-            return Project(name_for_folder(name), branch[: limits.BRANCH_CHARACTERS] or None)
-    return Project(name_for_folder(path.name))
+            return _Project(name_for_folder(name), branch[: limits.BRANCH_CHARACTERS] or None)
+    return _Project(name_for_folder(path.name))
 
 
-def _line(path: Path) -> str:
+def _first_line(path: Path) -> str:
     with path.open("rb") as file:
         return file.readline(_LINE_BYTES).decode(errors="replace").strip()

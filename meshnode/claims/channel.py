@@ -1,6 +1,7 @@
-"""Petitions and their rulings: signed and sealed, since they may pass through a third machine.
+"""Carries claim requests and their rulings between machines.
 
-Each petition spends a ticket that its addressee has given out, so none can be played again or overtake a later one.
+They are signed and sealed, since they may pass through a third machine. That machine also can't replay or reorder them:
+each answer carries a random `ticket`, and the next request is acted on only if it quotes that ticket.
 """
 
 from collections import defaultdict
@@ -23,14 +24,16 @@ if TYPE_CHECKING:
 
 
 class Note(Statement):
+    """The signed wrapper around a sealed claim request or ruling."""
+
     label: ClassVar[str] = "note"
 
     author: Key
     addressee: Key
-    nonce: Key | None = None  # of a petition
-    answers: Key | None = None  # or the digest of one
-    ticket: Key | None = None  # to spend, or for the next petition
-    sealed: bytes = b""  # empty in answer to a ticket that was not good
+    nonce: Key | None = None  # in a request: makes each one unique
+    answers: Key | None = None  # in an answer: the digest of the request
+    ticket: Key | None = None  # in a request, the one quoted; in an answer, the one to quote next
+    sealed: bytes = b""  # the request or the ruling; empty in the answer to a wrong ticket
 
     @property
     def signer(self) -> bytes:
@@ -38,27 +41,28 @@ class Note(Statement):
 
 
 class ClaimChannel:
-    """Carries claim requests and their rulings between machines, signed and sealed."""
+    """Sends this machine's claim requests, and answers those of other machines."""
 
     def __init__(self, world: World, dispatcher: "Dispatcher", members: Members, routes: Routes) -> None:
         self._dispatcher = dispatcher
         self._members = members
         self._routes = routes
         self._random = world.random
-        self._given: dict[bytes, bytes] = {}
-        self._received: dict[bytes, bytes | None] = {}
+        self._given: dict[bytes, bytes] = {}  # by machine: the ticket that it must quote next
+        self._received: dict[bytes, bytes | None] = {}  # by machine: the ticket that we must quote next
         self._asking: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def ask(self, machine: bytes, claim_request: ClaimRequest) -> Ruling:
+        """Send a request to a machine, which may be this one, and return its ruling."""
         with anyio.move_on_after(limits.RULING_WAIT):
             async with self._asking[machine]:
-                if answer := await self._exchange(machine, claim_request) or await self._exchange(
-                    machine, claim_request
-                ):
-                    return decode(Ruling, self._members.identity.unseal(answer))
+                for _ in range(2):  # the first exchange may only bring us the right ticket
+                    if answer := await self._exchange(machine, claim_request):
+                        return decode(Ruling, self._members.identity.unseal(answer))
         raise Refused("no_answer")
 
     async def _exchange(self, machine: bytes, claim_request: ClaimRequest) -> bytes:
+        """Send the request once, and return the sealed ruling. That is empty if our ticket was wrong."""
         if machine not in self._members:
             raise Refused("no_route")
         asked = self._write(
@@ -71,6 +75,7 @@ class ClaimChannel:
         return answer.sealed
 
     async def serve(self, request: Confide, bearer: bytes) -> Outcome:
+        """Answer a machine's request. If it quotes the wrong ticket, do nothing but tell it the right one."""
         note, ruling = self._read(request.note), None
         is_fresh = note.nonce and note.ticket and note.ticket == self._given.get(note.author)
         if is_fresh or note.author not in self._given:

@@ -1,4 +1,4 @@
-"""Decides the claims that name this machine: one holder at a time, and then whoever has waited longest."""
+"""Decides the claims whose name ends in this machine's, such as `test-db@desk` on desk."""
 
 import math
 from collections import defaultdict
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class ClaimDecider:
-    """Decides the claims that name this machine: one holder at a time, and then whoever has waited longest."""
+    """Gives each claim to one holder at a time, and then to whoever has waited longest."""
 
     def __init__(self, world: World, tasks: TaskGroup, members: Members, routes: Routes, channel: ClaimChannel) -> None:
         self._world = world
@@ -34,25 +34,29 @@ class ClaimDecider:
         self._members = members
         self._routes = routes
         self._channel = channel
-        # The wall clock carries a claim over a restart. While the node runs, setting that clock ends none.
+        # The wall clock carries a claim over a restart. It is read only here, so that setting it later ends no claim.
         self._clock_offset = world.clock.wall() - world.clock.elapsed()
-        self._next_end: float | None = None  # if there are any claims
+        self._next_end: float | None = None  # when the next claim expires; None while there are no claims
         self._look_again = Signal()
         self._watching = Job(tasks, self._watch)
         self._telling = Jobs(tasks, self._tell_of_turns)
 
     async def start(self) -> None:
+        """Start the timer. No stored claim may last longer than it was taken for, even if the clock was set back."""
         with suppress(Refused):
             await self._database.run(claims.bring_within_length, self._now())
         self._watching.poke()
 
     def look_again(self) -> None:
+        """Check whether a claim has expired or can pass to a waiter."""
         self._look_again.notify()
 
     def _now(self) -> float:
         return self._clock_offset + self._world.clock.elapsed()
 
     async def rule(self, machine: bytes, claim_request: ClaimRequest) -> Ruling:
+        """Act on a machine's request, and return the outcome with the state of the claims that it concerns."""
+
         def rule(db: Connection, ended: list[Claimant]) -> Ruling:
             self._pass_on(db, ended)
             state = "noted" if claim_request.action == "list" else self._decide(db, machine, claim_request, ended)
@@ -70,6 +74,7 @@ class ClaimDecider:
         return ruling
 
     def _decide(self, db: Connection, machine: bytes, claim_request: ClaimRequest, ended: list[Claimant]) -> str:
+        """Take, queue for or release a claim, and return the ruling's state. A holder put out joins `ended`."""
         everyone = claims.everyone(db)
         rivals = [each for each in everyone if each.name == claim_request.name]
         own = next((each for each in rivals if (each.machine, each.agent) == (machine, claim_request.agent)), None)
@@ -94,7 +99,10 @@ class ClaimDecider:
         return "granted" if is_free else "waiting"
 
     def _pass_on(self, db: Connection, ended: list[Claimant]) -> None:
-        """A waiter whose machine is away keeps its place, and holds nobody up."""
+        """End the claims that have expired or whose machine was removed, and give each free claim to its first waiter.
+
+        A waiter whose machine is away is passed over, but keeps its place.
+        """
         now, held, waiters = self._now(), set(), []
         for each in claims.everyone(db):
             if each.machine not in self._members or (each.ends_at and each.ends_at <= now):
@@ -110,6 +118,8 @@ class ClaimDecider:
                 held.add(each.name)
 
     async def _change(self, change: Callable[[Connection, list[Claimant]], T]) -> T:
+        """Run a transaction, and then tell the agents who have gained or lost a claim by it."""
+
         def run(db: Connection) -> tuple[T, list[Claimant], list[Claimant]]:
             ended: list[Claimant] = []
             return change(db, ended), ended, claims.everyone(db)
@@ -133,12 +143,12 @@ class ClaimDecider:
             if each.untold and each.machine == machine and self._routes.exists(machine):
                 ruling = await self._channel.ask(machine, _news("turn", each, (each.ends_at or 0) - self._now()))
                 await database.run(claims.note_told, each)
-                if ruling.state != "noted":  # it no longer wants it
+                if ruling.state != "noted":  # the waiter no longer wants the claim
                     await database.run(claims.drop, each)
                     self._look_again.notify()
 
     async def _tell_of_lapse(self, claimant: Claimant) -> None:
-        """Tried once, since its holder was told when it would end."""
+        """Tell an agent that it has lost a claim. One try is enough, since it was told when the claim would end."""
         with suppress(Refused):
             await self._channel.ask(claimant.machine, _news("lapsed", claimant, 0))
 

@@ -1,4 +1,8 @@
-"""Asks for claims on behalf of this machine's agents, gives them back, and tells an agent when its turn has come."""
+"""Asks for claims on behalf of this machine's agents, and gives them back.
+
+Before it asks, it stores a claim intent: a note that the agent may hold the claim or wait for it. The intent is deleted
+only when the deciding machine says that the agent does neither, so a crash or a lost answer can't strand a claim.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -48,13 +52,14 @@ class ClaimRequester:
         self._routes = routes
         self._postmaster = postmaster
         self._channel = channel
-        self._dealing: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)
-        self._owed: set[bytes] = set()  # machines that are to hear of claims given up
+        self._locks: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)  # one exchange at a time with each machine
+        self._owed: set[bytes] = set()  # machines that have releases to be sent to them
         self._ending = Jobs(tasks, self._end_with_session)
         self._returning = Jobs(tasks, self._give_back)
         self._checking = Jobs(tasks, self._forget_lapsed)
 
     async def start(self) -> None:
+        """Send the releases left over from before a restart, and give back the claims of sessions that have ended."""
         for intent in await self._database.run(claims.all_intents):
             mailbox = await self._database.run(mailboxes.current_name, intent.agent)
             if intent.given_up:
@@ -63,8 +68,11 @@ class ClaimRequester:
                 self._ending.poke(mailbox)
 
     async def take(self, machine: bytes, claim_request: ClaimRequest, *, of_session: bool) -> Ruling:
-        """The stake is on disk first. If no ruling comes it is given up, in case the claim was granted."""
-        async with self._dealing[machine]:
+        """Ask a machine for a claim, or for a place in its queue. With `of_session`, it ends when the session does.
+
+        If no ruling comes, a new claim is given up again, in case it was granted and only the answer was lost.
+        """
+        async with self._locks[machine]:
             earlier = await self._database.run(claims.find_intent, machine, claim_request.name, claim_request.agent)
             intent = ClaimIntent(
                 machine, claim_request.name, earlier.agent if earlier else claim_request.agent, of_session
@@ -81,19 +89,23 @@ class ClaimRequester:
             return ruling
 
     async def release(self, machine: bytes, name: str, mailbox: str) -> Ruling | None:
-        """None if that machine can't be told just now. It is told as soon as it can be."""
-        async with self._dealing[machine]:
+        """Give back a claim or a place in its queue, and return the ruling.
+
+        Return None if the deciding machine can't be reached. It is then told as soon as it can be.
+        """
+        async with self._locks[machine]:
             intent = await self._database.run(claims.find_intent, machine, name, mailbox)
             if intent:
                 await self.give_up(intent)
             try:
-                return await self._return(intent or ClaimIntent(machine, name, mailbox))
+                return await self._send_release(intent or ClaimIntent(machine, name, mailbox))
             except Refused:
                 if not intent:
                     raise
                 return None
 
     async def give_up(self, intent: ClaimIntent) -> None:
+        """Store that an agent no longer wants a claim, and release it in the background."""
         await self._database.run(claims.put_intent, replace(intent, given_up=True))
         self._owe(intent.machine)
 
@@ -106,42 +118,12 @@ class ClaimRequester:
         if machine in self._owed:
             self._returning.poke(machine)
 
-    def _owe(self, machine: bytes) -> None:
-        self._owed.add(machine)
-        self._returning.poke(machine)
-
-    async def _return(self, intent: ClaimIntent) -> Ruling:
-        ruling = await self._channel.ask(
-            intent.machine, ClaimRequest(action="release", name=intent.name, agent=intent.agent)
-        )
-        await self._database.run(claims.drop_intent, intent)
-        return ruling
-
-    async def _end_with_session(self, mailbox: str) -> None:
-        for machine in sorted(await self._database.run(claims.give_up_with_session, mailbox)):
-            self._owe(machine)
-
-    async def _give_back(self, machine: bytes) -> None:
-        async with self._dealing[machine]:
-            if self._routes.exists(machine):
-                for intent in await self._intents_at(machine):
-                    if intent.given_up:
-                        await self._return(intent)
-
-    async def _forget_lapsed(self, machine: bytes) -> None:
-        """By asking, since word of a lapse may have crossed a new claim."""
-        async with self._dealing[machine]:
-            if self._routes.exists(machine):
-                standings = (await self._channel.ask(machine, ClaimRequest(action="list"))).claims
-                parties = {claim.name: [claim.holder, *claim.waiting] for claim in standings}
-                for intent in await self._intents_at(machine):
-                    if Party(machine=self._members.me, agent=intent.agent) not in parties.get(intent.name, ()):
-                        await self._database.run(claims.drop_intent, intent)
-
-    async def _intents_at(self, machine: bytes) -> list[ClaimIntent]:
-        return [intent for intent in await self._database.run(claims.all_intents) if intent.machine == machine]
-
     async def hear(self, machine: bytes, news: ClaimRequest) -> Ruling:
+        """Take in a deciding machine's word that an agent's turn has come, or that its claim has lapsed.
+
+        The agent gets a notice, unless a call of its own is waiting for that turn. A turn that is no longer wanted is
+        declined with `not_held`.
+        """
         changes = Changes()
         claim, occasion = f"{news.name}@{self._members.name(machine)}", f"claim {news.serial}"
 
@@ -168,3 +150,41 @@ class ClaimRequester:
         if news.action == "lapsed":
             self._checking.poke(machine)
         return Ruling(state="noted" if told else "not_held")
+
+    def _owe(self, machine: bytes) -> None:
+        self._owed.add(machine)
+        self._returning.poke(machine)
+
+    async def _send_release(self, intent: ClaimIntent) -> Ruling:
+        ruling = await self._channel.ask(
+            intent.machine, ClaimRequest(action="release", name=intent.name, agent=intent.agent)
+        )
+        await self._database.run(claims.drop_intent, intent)
+        return ruling
+
+    async def _end_with_session(self, mailbox: str) -> None:
+        for machine in sorted(await self._database.run(claims.give_up_with_session, mailbox)):
+            self._owe(machine)
+
+    async def _give_back(self, machine: bytes) -> None:
+        async with self._locks[machine]:
+            if self._routes.exists(machine):
+                for intent in await self._intents_at(machine):
+                    if intent.given_up:
+                        await self._send_release(intent)
+
+    async def _forget_lapsed(self, machine: bytes) -> None:
+        """Ask a machine which claims our agents still have there, and delete the intents of all others.
+
+        Word of a lapse is not enough to delete one, since the agent may have taken the claim again meanwhile.
+        """
+        async with self._locks[machine]:
+            if self._routes.exists(machine):
+                standings = (await self._channel.ask(machine, ClaimRequest(action="list"))).claims
+                parties = {claim.name: [claim.holder, *claim.waiting] for claim in standings}
+                for intent in await self._intents_at(machine):
+                    if Party(machine=self._members.me, agent=intent.agent) not in parties.get(intent.name, ()):
+                        await self._database.run(claims.drop_intent, intent)
+
+    async def _intents_at(self, machine: bytes) -> list[ClaimIntent]:
+        return [intent for intent in await self._database.run(claims.all_intents) if intent.machine == machine]

@@ -1,1 +1,1 @@
-"""Runs: the sessions that mail starts when the owner has allowed it."""
+"""Starts a run, which is one turn of a client, for mail to a mailbox that the owner has hosted."""

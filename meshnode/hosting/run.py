@@ -1,4 +1,4 @@
-"""Takes one run from its start to its answer."""
+"""Takes one run from its start to its answer: starts the client, waits for it, and replies with what it said."""
 
 import logging
 from dataclasses import dataclass
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# What the asker is told, for each outcome without an answer.
 _FAILURES = {
     "unstarted": "The session could not be started: {}",
     "failed": "The session ended without an answer: {}",
@@ -45,6 +46,8 @@ _FAILURES = {
 
 
 class _Result(NamedTuple):
+    """How a run has ended, with its answer or the cause of its failure."""
+
     outcome: str  # answered, interactive, cancelled, or one of the failures
     text: str = ""
     conversation: str | None = None
@@ -52,20 +55,21 @@ class _Result(NamedTuple):
 
 @dataclass
 class ActiveRun:
-    """One run that this node is seeing through, and how far it has got."""
+    """One run that has not been recorded as ended, and how far it has got."""
 
     run: Run
     process: RunProcess
     is_new: bool  # it has yet to be started
-    stopped_as: str | None = None
+    stopped_as: str | None = None  # the outcome to give it, once it has been told to stop
     result: _Result | None = None
 
     def stop(self, outcome: str) -> None:
+        """Have the supervisor stop the run. If this is called twice, the first outcome counts."""
         self.stopped_as = self.stopped_as or outcome
 
 
 class RunSupervisor:
-    """Sees a run through from its start to its answer. Each step can be repeated, after a full disk or a restart."""
+    """Takes a run from its start to its answer. Each step can be repeated, after a full disk or a restart."""
 
     def __init__(
         self,
@@ -91,6 +95,7 @@ class RunSupervisor:
         self._outbox = outbox
 
     async def supervise(self, active: ActiveRun) -> None:
+        """Start the run if it is new, wait for its end, reply to its asker, and record the outcome."""
         if active.is_new:
             active.result = await self._start(active)
         active.result = result = active.result or await self._await_end(active)
@@ -103,7 +108,7 @@ class RunSupervisor:
             active.process.clear()
 
     async def _start(self, active: ActiveRun) -> _Result | None:
-        """None while it goes on."""
+        """Start the client. Return None if it is now running, or the result if that is known already."""
         run = active.run
         request, resume = await self._database.run(lambda db: (inbox.get(db, run.id), runs.conversation_with(db, run)))
         if not request or run.granted not in self._grants.by_mailbox:
@@ -115,7 +120,7 @@ class RunSupervisor:
             if grant.fork and not (resume or fork):
                 raise Refused("no_session", "The session that it is to be a copy of is not known.")
             order = active.process.order(grant, interactive=interactive, resume=resume, fork=fork)
-            client = runner(run.client)  # which may run its program to find out about it
+            client = runner(run.client)  # it may run the client's program, so it is called in a thread
             if interactive:
                 launch = await anyio.to_thread.run_sync(client.launch_interactive, order, run.mailbox)
                 await active.process.start_in_tmux(grant, launch, run.mailbox)
@@ -126,7 +131,8 @@ class RunSupervisor:
         return None
 
     async def _await_session(self, active: ActiveRun, grant: Grant) -> _Result:
-        # It reads its mail as any session does.
+        """Wait for an interactive child to open its session. End it if it does not do so in time."""
+        # An interactive child reads its request from its inbox, as any session does.
         await self._database.run(inbox.release_id, active.run.id)
         with anyio.move_on_after(limits.INTERACTIVE_START):
             while not active.stopped_as:
@@ -138,6 +144,7 @@ class RunSupervisor:
         return _Result(active.stopped_as or "unstarted", why)
 
     async def _await_end(self, active: ActiveRun) -> _Result:
+        """Wait for the watchdog to exit, stopping it if asked to, and return the result."""
         if self._sessions.at(active.run.mailbox) and not active.process.was_started():
             await self._database.run(inbox.release_id, active.run.id)
             return _Result("interactive")
@@ -150,6 +157,7 @@ class RunSupervisor:
         return _result(active.stopped_as, how, detail, ending)
 
     async def _answer(self, active: ActiveRun, result: _Result) -> None:
+        """Reply to the asker with the run's answer, or with why there is none."""
         run, members = active.run, self._members
         if run.sender not in self._directory or members.me not in members:
             return
@@ -171,18 +179,19 @@ class RunSupervisor:
         try:
             await self._outbox.commit(draft)
         except Refused as refusal:
-            if refusal.reason != "not_shared":  # its guest may no longer hear from it
+            if refusal.reason != "not_shared":  # the asker is a guest, and this agent is no longer shared with it
                 raise
 
     async def _record(self, active: ActiveRun, result: _Result) -> None:
+        """Store the run's outcome and its conversation, and give the owner any notice that is due."""
         run = active.run
 
         def record(db: Connection, changes: Changes) -> None:
             changes.mailboxes.add(run.mailbox)
             changes.senders.add(run.sender)
             was_shown = (runs.get(db, run.id) or run).shown
-            goes_on = (result.conversation or runs.conversation_with(db, run)) if was_shown else None
-            runs.end(db, run.id, result.outcome, goes_on if result.outcome != "unstarted" else result.conversation)
+            resumable = (result.conversation or runs.conversation_with(db, run)) if was_shown else None
+            runs.end(db, run.id, result.outcome, resumable if result.outcome != "unstarted" else result.conversation)
             self._journal.write(db, "run", f"of {run.mailbox} for {run.address}: {result.outcome}")
             if result.outcome in _FAILURES and result.text and self._directory.is_outsider(run.sender):
                 cause = result.text[: limits.FAILURE_CHARACTERS]
@@ -200,7 +209,10 @@ class RunSupervisor:
         await self._dispatcher.commit(record)
 
     def _settle_request(self, db: Connection, run: Run, outcome: str, *, was_shown: bool) -> None:
-        """A request that the run never read is left for the next session that a person opens."""
+        """Give the request its state after the run, such as `read`.
+
+        A request that the run never read is left for the next session that a person opens.
+        """
         inbox.release_id(db, run.id)
         if not (request := inbox.get(db, run.id)) or request.state != "unread":
             return
@@ -222,6 +234,7 @@ class RunSupervisor:
 
 
 def _result(stopped_as: str | None, how: str, detail: str, ending: Ending) -> _Result:
+    """Work out a run's result from why it was stopped, how its watchdog saw it end, and what its client printed."""
     if stopped_as:
         return _Result(stopped_as, "", ending.conversation)
     if how == "exited" and ending.answer and ending.answer.strip() and not ending.failure:
@@ -233,6 +246,7 @@ def _result(stopped_as: str | None, how: str, detail: str, ending: Ending) -> _R
 
 
 def _within_limit(text: str) -> str:
+    """Cut an answer to the size of one message, with a note that says so."""
     data, note = text.encode(errors="replace"), "\n\nmeshnode: The rest was over the limit of a message."
     if len(data) <= limits.TEXT_BYTES:
         return data.decode()

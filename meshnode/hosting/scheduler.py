@@ -1,4 +1,4 @@
-"""Starts a run for each request in its turn, within the grant's caps."""
+"""Decides when each request to a hosted mailbox gets its run."""
 
 import math
 from collections import Counter
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Scheduler:
-    """Starts a run for each request in its turn, within the limits of its grant."""
+    """Starts a run for each request, oldest first, within the limits of its grant. It also stops runs."""
 
     def __init__(
         self,
@@ -67,6 +67,7 @@ class Scheduler:
         self._working = Jobs(tasks, self._work)
 
     def start(self) -> None:
+        """Take up the runs from before the node's last stop, and begin to start new ones."""
         self._is_started = True
         clear_all_but(self._world.home, {*self._grants.running}, self._grants.children)
         for run in self._grants.running.values():
@@ -84,6 +85,7 @@ class Scheduler:
             self.look_again()
 
     def look_again(self) -> None:
+        """Stop the runs that are no longer allowed, and look for requests that can run now."""
         if not self._is_started:
             return
         for request, active in self._active.items():
@@ -101,7 +103,7 @@ class Scheduler:
         await self._grants.retire_children()
         while len(self._active) < limits.RUNS_AT_ONCE and not self._controls.paused:
             changes = Changes()
-            run, pause = await self._database.run(self._next, changes)
+            run, pause = await self._database.run(self._take_next, changes)
             if changes.senders:
                 self._dispatcher.after_commit(changes)
             if run:
@@ -112,8 +114,11 @@ class Scheduler:
             elif pause == math.inf or await self._look_again.wait(pause):
                 return
 
-    def _next(self, db: Connection, changes: Changes) -> tuple[Run | None, float]:
-        """Takes the oldest request that may run now. If there is none, says how soon an hourly cap will let one."""
+    def _take_next(self, db: Connection, changes: Changes) -> tuple[Run | None, float]:
+        """Store a run for the oldest request that may run now, and return it.
+
+        If there is none, return None and the seconds until an hourly cap lets one run, which may be infinity.
+        """
         now, pause = self._world.clock.wall(), math.inf
         unattended = [
             name
@@ -122,7 +127,7 @@ class Scheduler:
         ]
         busy = {(run.mailbox, *run.asker) for run in self._grants.running.values()}
         taken = Counter(run.granted for run in self._grants.running.values())
-        windows = Counter(child.parent for name, child in self._grants.children.items() if self._sessions.at(name))
+        interactive = Counter(child.parent for name, child in self._grants.children.items() if self._sessions.at(name))
         requests = sorted((*request, name) for name in unattended for request in runs.first_requests(db, name))
         for seq, machine, agent, mailbox in requests:
             granted = self._grants.granted(mailbox) or mailbox
@@ -137,7 +142,7 @@ class Scheduler:
                 self._holds.hold(db, request, reason, changes)
                 changes.mailboxes.add(mailbox)
                 continue
-            if request.labels.spawns and grant.interactive and taken[granted] + windows[granted] >= grant.at_once:
+            if request.labels.spawns and grant.interactive and taken[granted] + interactive[granted] >= grant.at_once:
                 continue
             capped_since = runs.nth_last_start(db, granted, grant.per_hour)
             if capped_since and 0 <= now - capped_since < limits.HOUR:

@@ -1,6 +1,9 @@
-"""Stays with one run, also while no node does: ends it in time, with all that it has started, and records how.
+"""Runs the client of one run, in a process that outlives the node.
 
-Arguments: the run's folder, its seconds, and its command. The lock that it was handed tells the node that it lives.
+It ends the run at its time limit or when told to, with every process that the run has started, and records how the run
+ended. It inherits a lock, by which any later node can tell that it is still alive.
+
+Its arguments are the run's folder, its time limit in seconds, and the client's command.
 """
 
 import ctypes
@@ -37,6 +40,7 @@ def main(folder: str, seconds: str, *command: str) -> None:
 
 
 def _watch(client: subprocess.Popen[bytes], deadline: float, stops: list[int]) -> str:
+    """Wait for the client, and return how the run ended: `exited STATUS`, `stopped` or `timeout`."""
     while not stops and time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
             status = client.wait(limits.RUN_POLL)
@@ -45,7 +49,7 @@ def _watch(client: subprocess.Popen[bytes], deadline: float, stops: list[int]) -
 
 
 def _end_descendants() -> None:
-    """They are asked first, so that a client can save its conversation."""
+    """End every process that the run has started. SIGTERM comes first, so that a client can save its conversation."""
     signal_number, left = signal.SIGTERM, list[psutil.Process]()
     while processes := {*left, *psutil.Process().children(recursive=True)}:
         for process in processes:

@@ -1,4 +1,4 @@
-"""The record of what one transaction has touched."""
+"""Records what one transaction has touched, so that the right parts can act on it after the commit."""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A guest's side: looks at a link, pairs with its host, and keeps a link to each host that it has."""
+"""Pairs this machine, as a guest, with a host that has shared agents, and stays connected to that host."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class GuestSide:
-    """A guest's side of sharing: looks at a link, pairs with its host, and keeps a link to each host that it has."""
+    """Acts as the guest in sharing: previews a share's link, pairs with its host, and keeps a link to each host."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class GuestSide:
         outside_links: OutsideLinks,
         postmaster: Postmaster,
     ) -> None:
-        self.news = Signals[bytes]()  # of a host's status
+        self.news = Signals[bytes]()  # notified when a host's status is set, by the host's key
         self._world = world
         self._dispatcher = dispatcher
         self._journal = journal
@@ -66,12 +66,13 @@ class GuestSide:
         self._calling = Jobs(tasks, self._keep_linked)
 
     def start(self) -> None:
+        """Dial every host, and test the links that are open. This is called again when the network changes."""
         self._calling.poke_all(self._contacts.hosts)
         for link in self._outside_links.all:
             link.probe()
 
     async def try_now(self, machines: Iterable[bytes]) -> None:
-        """Returns once it is known how each host among them stands, or soon anyway."""
+        """Dial the unlinked hosts among these machines, and wait briefly until the status of each is known."""
         unlinked = [key for key in machines if self._directory.status(key) and not self._outside_links.to(key, "host")]
 
         async def hear_of(key: bytes) -> None:
@@ -85,11 +86,13 @@ class GuestSide:
                     tasks.start_soon(hear_of, key)
 
     async def look(self, code: Code) -> Offer:
+        """Ask a host what a share's link offers, without spending the link."""
         async with self._visit(code) as frames:
             await frames.send(Knock(secret=code.secret))
-            return await _offer(frames, code)
+            return await _expect_offer(frames, code)
 
     async def add(self, code: Code, name: str) -> Contact:
+        """Spend a share's link to pair with its host, which is then known here by `name`."""
         contacts = self._contacts
         self._members.require_membership()
         self._controls.require_unpaused()
@@ -112,6 +115,7 @@ class GuestSide:
         return contacts.hosts.get(host.key, host)
 
     def named(self, name: str) -> Contact:
+        """Return the host that was added under a name."""
         if not (host := next((each for each in self._contacts.hosts.values() if each.name == name), None)):
             raise Refused("no_such_host", f"Nothing was added under the name {name}. See `meshnode peers`.")
         return host
@@ -122,12 +126,25 @@ class GuestSide:
         self._journal.note("pairing", f"{name} is forgotten")
         return host
 
+    async def hear(self, link: Link, offer: Offer) -> None:
+        """Take in a host's latest offer: its status, its shared agents and its addresses."""
+        self._directory.offered[link.peer] = offer.agents
+        if host := self._contacts.hosts.get(link.peer):
+            # The addresses that have worked stay, since a tunnel's may be known only to us.
+            endpoints = list(dict.fromkeys([*host.endpoints[: limits.ENDPOINTS // 2], *offer.endpoints]))
+            agents = [profile.agent for profile in offer.agents]
+            await self._update(
+                link.peer, description=offer.description, agents=agents, endpoints=endpoints[: limits.ENDPOINTS]
+            )
+        self._set_status(link.peer, offer.status)
+
     async def _pair(self, code: Code, name: str) -> Contact:
+        """Exchange cards and nonces with a host and store it. The nonces make the digits that the owners compare."""
         nonce = self._world.random.randbytes(32)
         card = self._members.identity.card(self._members.own_name)
         async with self._visit(code) as frames:
             await frames.send(Knock(secret=code.secret, card=card, commitment=commitment_to(nonce)))
-            if not (offer := await _offer(frames, code)).nonce:
+            if not (offer := await _expect_offer(frames, code)).nonce:
                 raise Refused("malformed")
             await frames.send(Reveal(nonce=nonce))
             await handshake.expect(frames, Welcome)
@@ -152,11 +169,12 @@ class GuestSide:
 
     @asynccontextmanager
     async def _visit(self, code: Code) -> AsyncIterator[FrameStream]:
+        """Connect to the machine that made a share's link, and turn each failure into words for the user."""
         if code.pin == pin_of(self._members.identity.tls_key):
             raise Refused("own_link", "This machine made that link. Run `meshnode add` on the guest's.")
         endpoints = [join_endpoint(*endpoint) for endpoint in code.endpoints]
         try:
-            async with self._greeted(endpoints, lambda key: pin_of(key) == code.pin, "visitor") as frames:
+            async with self._connected(endpoints, lambda key: pin_of(key) == code.pin, "visitor") as frames:
                 with anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
                     yield frames
         except BROKEN as error:
@@ -168,9 +186,10 @@ class GuestSide:
             raise Refused(refusal.reason, explain(refusal.reason, "The sharing machine")) from refusal
 
     @asynccontextmanager
-    async def _greeted(
+    async def _connected(
         self, endpoints: Sequence[str], is_wanted: Callable[[bytes], bool], principal: Principal, listener: bytes = b""
     ) -> AsyncIterator[FrameStream]:
+        """Dial the first endpoint that has the wanted TLS key, and prove who we are."""
         dialled = await race(self._world.network, endpoints, is_wanted)
         async with dialled.stream:
             frames = FrameStream(dialled.stream)
@@ -183,10 +202,11 @@ class GuestSide:
             yield frames
 
     async def _keep_linked(self, key: bytes) -> None:
+        """Keep a link to a host until it rejects us or is forgotten. Raising `Refused` has `Jobs` retry later."""
         while self._directory.is_outsider(key) and (host := self._contacts.hosts.get(key)):
             status = await self._link(host)
             if status == "stranger":
-                status = await self._come_back(host)
+                status = await self._pair_again(host)
             self._directory.offered.pop(key, None)
             self._set_status(key, status or "unreachable")
             if status in ("unreachable", "turned_off"):
@@ -194,10 +214,10 @@ class GuestSide:
             await anyio.sleep(limits.PAIRING_POLL if status == "waiting_for_owner" else limits.RETRY_FIRST)
 
     async def _link(self, host: Contact) -> str | None:
-        """Until it ends. Returns why there was none."""
+        """Open a link to a host and hold it until it ends. Return why it could not be opened, or else None."""
         tls_key = decode(Card, host.card.body).tls_key
         try:
-            async with self._greeted(host.endpoints, lambda key: key == tls_key, "guest", host.key) as frames:
+            async with self._connected(host.endpoints, lambda key: key == tls_key, "guest", host.key) as frames:
                 await self._update(host.key, state="active", code=None)
                 await self._outside_links.hold(frames, host.key, "host")
         except (*BROKEN, Refused) as error:
@@ -205,8 +225,11 @@ class GuestSide:
             return reason if reason in ("stranger", "turned_off", "waiting_for_owner") else "unreachable"
         return None
 
-    async def _come_back(self, host: Contact) -> str | None:
-        """A guest of a reusable link may only have lapsed."""
+    async def _pair_again(self, host: Contact) -> str | None:
+        """Try to pair again with a host that no longer knows us. Return its status if that fails, or else None.
+
+        A guest of a reusable link may only have lapsed, and still has the secret. Any other has been rejected.
+        """
         if self._contacts.hosts.get(host.key) != host:  # it has paired afresh meanwhile
             return None
         if host.secret:
@@ -223,7 +246,10 @@ class GuestSide:
         return "rejected"
 
     async def _tell_askers(self, host: Contact) -> None:
-        """Mail that has not arrived is returned. Of the rest we will hear no more."""
+        """Tell the agents whose mail had reached a host, and is unread or unanswered, that no answer will come.
+
+        Mail that had not arrived is left to `Expiry`, which returns it.
+        """
         awaited = self._readers.awaited()
 
         def tell(db: Connection, changes: Changes) -> None:
@@ -232,17 +258,6 @@ class GuestSide:
                     self._postmaster.tell_of_parting(db, changes, message)
 
         await self._dispatcher.commit(tell)
-
-    async def hear(self, link: Link, offer: Offer) -> None:
-        self._directory.offered[link.peer] = offer.agents
-        if host := self._contacts.hosts.get(link.peer):
-            # The addresses that have worked stay, since a tunnel's may be known only to us.
-            endpoints = list(dict.fromkeys([*host.endpoints[: limits.ENDPOINTS // 2], *offer.endpoints]))
-            agents = [profile.agent for profile in offer.agents]
-            await self._update(
-                link.peer, description=offer.description, agents=agents, endpoints=endpoints[: limits.ENDPOINTS]
-            )
-        self._set_status(link.peer, offer.status)
 
     async def _update(self, key: bytes, **terms: object) -> None:
         async with self._contacts.writing:
@@ -254,8 +269,9 @@ class GuestSide:
         self.news.notify(key)
 
 
-async def _offer(frames: FrameStream, code: Code) -> Offer:
+async def _expect_offer(frames: FrameStream, code: Code) -> Offer:
     offer = await handshake.expect(frames, Offer)
-    if pin_of(verify(Card, offer.card).tls_key) != code.pin:  # or it could pass off another machine's card as its own
+    # Without this check, the host could pass off another machine's card as its own.
+    if pin_of(verify(Card, offer.card).tls_key) != code.pin:
         raise Refused("bad_card")
     return offer

@@ -1,4 +1,4 @@
-"""A host's side: pairs with whoever shows a link, lets guests in, and tells them of the shared agents."""
+"""Lets guests pair with this machine and connect to it, and tells them about the agents that are shared."""
 
 import hmac
 from collections import defaultdict
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class HostSide:
-    """A host's side of sharing: pairs with whoever shows a link, lets guests in, and tells them what is shared."""
+    """Acts as the host in sharing: pairs with whoever shows a link, lets guests in, and tells them what is shared."""
 
     def __init__(
         self,
@@ -68,14 +68,16 @@ class HostSide:
         self._postmaster = postmaster
         self._shares = shares
         self._pairings: dict[bytes, Rate] = defaultdict(partial(Rate, limits.PAIRINGS_PER_HOUR))  # by share
-        self._told: dict[Link, Offer] = {}
+        self._told: dict[Link, Offer] = {}  # the last offer sent on each link
         self._telling = Job(tasks, self._tell_guests, gather=limits.ROSTER_DELAY)
 
     def tell_guests_soon(self) -> None:
+        """Send a new offer shortly to each connected guest for whom something has changed."""
         if self._outside_links.all:
             self._telling.poke()
 
     async def admit(self, frames: FrameStream, key: bytes) -> Callable[[], Awaitable[None]]:
+        """Welcome a paired guest that has connected, or refuse it. Return the function that runs its link."""
         contacts, now = self._contacts, self._world.clock.wall()
         if any(guest.key == key for guest in self._shares.pending()):
             raise Refused("waiting_for_owner")
@@ -90,9 +92,13 @@ class HostSide:
         return partial(self._outside_links.hold, frames, key, "guest")
 
     async def pair(self, frames: FrameStream, key: bytes) -> None:
+        """Answer a machine that shows a share's link: preview the share for it, or pair with it.
+
+        The guest commits to its nonce before it sees ours, so neither side can steer the six digits to compare.
+        """
         await frames.send(Welcome())
         knock = await handshake.expect(frames, Knock)
-        if not (knock.card and knock.commitment):  # a look, which spends nothing
+        if not (knock.card and knock.commitment):  # a preview, which does not spend the link
             await frames.send(self._offer(self._opened_by(knock.secret, key)))
             return
         if verify(Card, knock.card).key != key:
@@ -102,10 +108,11 @@ class HostSide:
         reveal = await handshake.expect(frames, Reveal)
         if commitment_to(reveal.nonce) != knock.commitment:
             raise Refused("bad_proof")
-        await self._take_in(share, knock.card, pairing_code(offer.card, knock.card, nonce, reveal.nonce))
+        await self._store_guest(share, knock.card, pairing_code(offer.card, knock.card, nonce, reveal.nonce))
         await frames.send(Welcome())
 
     def _opened_by(self, secret: bytes, key: bytes) -> Share:
+        """Return the share that a secret opens for this machine, or refuse."""
         lock = lock_for(secret)
         share = next((each for each in self._contacts.shares.values() if hmac.compare_digest(each.lock, lock)), None)
         if not share or self._members.me not in self._members:
@@ -119,7 +126,10 @@ class HostSide:
         return share
 
     async def _spend(self, secret: bytes, key: bytes) -> Share:
-        """Before our nonce is shown, so that there is one attempt at the digits, even across a crash."""
+        """Use up a single-use link, or count a pairing against the rate of a reusable one.
+
+        This comes before our nonce is shown, so that there is only one attempt at the digits, even across a crash.
+        """
         async with self._contacts.writing:
             share = self._opened_by(secret, key)
             if not share.reusable:
@@ -128,7 +138,8 @@ class HostSide:
                 raise Refused("too_many_guests")
             return share
 
-    async def _take_in(self, share: Share, signed: Signed, code: str) -> None:
+    async def _store_guest(self, share: Share, signed: Signed, code: str) -> None:
+        """Store a newly paired guest. Unless its link is reusable, it waits for the owner to confirm the digits."""
         contacts, card = self._contacts, verify(Card, signed)
         async with contacts.writing:
             if share.id not in contacts.shares:
@@ -144,7 +155,7 @@ class HostSide:
                 seen_at=self._world.clock.wall(),
                 share=share.id,
             )
-            await contacts.change(guest, drop=self._making_room(share, card.key))
+            await contacts.change(guest, drop=self._to_evict(share, card.key))
         self._journal.note("pairing", f"{guest.name} has used the link of the share {share.name}")
         if not share.reusable:
             await self._dispatcher.commit(
@@ -152,14 +163,15 @@ class HostSide:
             )
 
     def _name_for(self, card: Card) -> str:
-        """It can't pass for a member, or for an earlier guest."""
+        """Choose a guest's name here, such that it can't pass for a member or for another guest."""
         if earlier := self._contacts.guests.get(card.key):
             return earlier.name
         taken, membership = self._contacts.names(), self._members.now
         stem = f"guest-{card.name[:30]}-{card.key[:2].hex()}"
         return next(name for name in numbered(stem) if name not in taken and not membership.has_name(name))
 
-    def _making_room(self, share: Share, key: bytes) -> list[Contact]:
+    def _to_evict(self, share: Share, key: bytes) -> list[Contact]:
+        """Return the guest to drop if a share is full: the one that has been away for longest."""
         others = [guest for guest in self._contacts.guests_of(share) if guest.key != key]
         if len(others) < limits.GUESTS:
             return []
@@ -168,17 +180,17 @@ class HostSide:
         return [min(away, key=lambda guest: guest.seen_at)]
 
     def _offer(self, share: Share, *, waiting: bool = False) -> Offer:
-        """Its card has the share's name, and not the one that the mesh knows."""
+        """Describe a share to a guest. The card has the share's name, which hides this machine's name in the mesh."""
         return Offer(
             card=self._members.identity.card(share.name),
             description=share.description,
-            agents=self._shown(share),
+            agents=self._shared_profiles(share),
             endpoints=self._shares.endpoints(share),
             reusable=share.reusable,
             status="turned_off" if self._controls.paused else "waiting_for_owner" if waiting else "ready",
         )
 
-    def _shown(self, share: Share) -> list[Profile]:
+    def _shared_profiles(self, share: Share) -> list[Profile]:
         """Return the shared agents under the names that were shared, with nothing of accounts, projects or branches."""
         profiles = {profile.agent: profile for profile in self._profiles.everyone()}
         return [

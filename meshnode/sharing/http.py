@@ -1,6 +1,7 @@
-"""Serves curl: a link's reader, or else an invite's download. Whoever shows no secret gets the same empty 404.
+"""Answers HTTP requests from curl: the reader of a one-off link, or the download of an invite.
 
-A stranger's limits are lifted only for the one download that spends a link, and for one answer at a time.
+Whoever shows no valid secret gets the same empty 404. The listener limits a stranger's bytes and time, and those limits
+are lifted only for the download that spends a link, and for one answer to it at a time.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from meshnode.store import oneoffs
 from meshnode.store.oneoffs import OneOff
 from meshnode.thin.errors import Refused
 
-Trust = Callable[[], None]
+Trust = Callable[[], None]  # lifts the listener's limits for this connection
 
 
 class HttpServer:
@@ -37,6 +38,7 @@ class HttpServer:
         self._being_answered: set[bytes] = set()
 
     async def serve(self, stream: ByteStream, trust: Trust) -> None:
+        """Answer one request. For a one-off link, a POST opens or answers it, and a GET asks whether it could."""
         if not (exchange := await Exchange.begin(stream)):
             return
         if not (target := one_off.parse_target(exchange.target)):
@@ -50,7 +52,7 @@ class HttpServer:
         try:
             require = one_off_links.require_answerable if target.answers else one_off_links.require_openable
             require(link.standing(self._one_offs.now()))
-            self._one_offs.require_running()
+            self._one_offs.require_unpaused()
             if exchange.method == "GET":
                 await exchange.respond(HTTPStatus.OK)
             else:
@@ -63,7 +65,8 @@ class HttpServer:
             await exchange.respond(status, str(one_off_links.for_reader(refused)).encode())
 
     async def _hand_over(self, exchange: Exchange, link: OneOff, trust: Trust) -> None:
-        file = await self._one_offs.open(link, on_turn=trust)
+        """Spend a link and send its content. If the download is cut short, tell the link's maker."""
+        file = await self._one_offs.open(link, on_chosen=trust)
         self._one_offs.note(link, "was opened")
         is_sent = False
         try:
@@ -76,6 +79,7 @@ class HttpServer:
                     await self._one_offs.tell_maker(link, "was opened, but the download was cut short. Make a new one")
 
     async def _take_answer(self, exchange: Exchange, link: OneOff, trust: Trust) -> None:
+        """Receive a reader's answer, and file it as mail for the link's maker."""
         if exchange.length is None:
             raise one_off_links.refusal("no_length")
         if exchange.length > limits.TEXT_BYTES:

@@ -1,8 +1,7 @@
-"""What the holder of a good secret is told when it can't go on. The words are fixed, so they hold nobody's text.
+"""Keeps one-off links, each of which gives a file or a note to one reader and takes one answer.
 
-A link's life: made, opened, revoked or expired. A copy is on disk only while some link to it is open.
-
-A reader's answer becomes mail from a guest, which the link's maker may be waiting for.
+A link is open when it is made, and is then opened, revoked or left to expire. The reader of an opened link can answer,
+and that answer becomes mail from a guest to the agent that made the link.
 """
 
 import math
@@ -38,6 +37,9 @@ from meshnode.thin.errors import Refused
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
+_NO_MACHINE = "no-reply.link"  # where an answer is shown as from; the dot keeps any member from having this name
+
+# What a reader with a valid secret is told when refused. The words are fixed, so they reveal nobody's text.
 _WORDS = {
     "paused": "The sharing machine is paused. Nothing was spent: try again when its owner has resumed it.",
     "open": "This link has not been opened yet, so it can't be answered.",
@@ -58,31 +60,8 @@ _WORDS = {
 }
 
 
-def refusal(reason: str) -> Refused:
-    return Refused(reason, _WORDS[reason])
-
-
-def for_reader(refused: Refused) -> Refused:
-    """The store's own words may name paths, which are no business of a reader's."""
-    return refusal(refused.reason if refused.reason in _WORDS else "no_room")
-
-
-def require_openable(standing: Standing) -> None:
-    if standing != "open":
-        raise refusal(standing if standing in ("expired", "revoked") else "opened")
-
-
-def require_answerable(standing: Standing) -> None:
-    if standing != "opened":
-        raise refusal(standing)
-
-
-def link_id(secret: bytes) -> bytes:
-    return digest("one-off link", secret, ID_BYTES)
-
-
 class OneOffLinks:
-    """Keeps each one-off link from its making to its end. A copy is on disk only while some link to it is open."""
+    """Makes, opens, revokes and expires one-off links. Their content is on disk only while a link to it is open."""
 
     def __init__(
         self,
@@ -103,7 +82,7 @@ class OneOffLinks:
         self._controls = controls
         self._postmaster = postmaster
         self._inbox = inbox
-        self._turn = anyio.Lock()  # keeps the rows and the copies in step
+        self._lock = anyio.Lock()  # keeps the stored links and the copies of their content in step
         self._look_again = Signal()
         self._expiring = Job(tasks, self._expire_for_ever)
 
@@ -111,18 +90,22 @@ class OneOffLinks:
         self._expiring.poke()
 
     def look_again(self) -> None:
+        """Check whether any link has expired."""
         self._look_again.notify()
 
     def now(self) -> float:
         return self._world.clock.wall()
 
     async def make(self, mailbox: str, content: Path | str, readers: int) -> tuple[Snapshot, dict[bytes, OneOff]]:
-        """The links are by their secrets, which are kept nowhere."""
+        """Copy a file or a note, and make a link to it for each reader.
+
+        Return the copy, and the links by their secrets. The secrets are kept nowhere else.
+        """
         if self._controls.paused:
             raise Refused("paused", "This machine is paused, so no link was made. See `meshnode resume`.")
         name = safe_names([content.name])[0] if isinstance(content, Path) else None
         secrets = [self._world.random.randbytes(SECRET_BYTES) for _ in range(readers)]
-        async with self._turn:
+        async with self._lock:
             try:
                 snapshot = await self.snapshots.take(content)
                 expires_at = self.now() + limits.ONE_OFF_LIFETIME
@@ -136,26 +119,27 @@ class OneOffLinks:
             self.note(link, f"was made by {mailbox} for {name or 'a note'} ({size_in_words(link.size)})")
         return snapshot, dict(zip(secrets, links, strict=True))
 
-    def require_running(self) -> None:
+    def require_unpaused(self) -> None:
         if self._controls.paused:
             raise refusal("paused")
 
-    async def open(self, link: OneOff, on_turn: Callable[[], None]) -> BinaryIO:
-        """It is spent before a byte leaves, so no race and no crash can give it to two readers.
+    async def open(self, link: OneOff, on_chosen: Callable[[], None]) -> BinaryIO:
+        """Spend a link, and return its content as an open file.
 
-        `on_turn` comes first, and only for the reader whose turn it is, so that the listener won't drop that one.
+        The link is spent before a byte leaves, so no race and no crash can give it to two readers. `on_chosen` is
+        called first, and only for the reader who has won any race, so that the listener won't drop that reader.
         """
 
         def spend(db: Connection, is_whole: bool) -> None:
             require_openable((oneoffs.get(db, link.id) or link).standing(self.now()))
-            self.require_running()
+            self.require_unpaused()
             if not is_whole:
                 raise refusal("lost")
             oneoffs.put(db, replace(link, state="opened", opened_at=self.now()))
 
-        async with self._turn:
+        async with self._lock:
             require_openable((await self.current(link)).standing(self.now()))
-            on_turn()
+            on_chosen()
             file = await self.snapshots.open(link.snapshot)
             try:
                 await self._database.run(spend, file is not None)
@@ -169,7 +153,7 @@ class OneOffLinks:
         return file
 
     async def revoke(self, link: OneOff) -> OneOff:
-        """One that has been opened then takes no answer."""
+        """End a link. If it has been opened already, it then takes no answer."""
 
         def revoke(db: Connection) -> OneOff:
             found = oneoffs.get(db, link.id) or link
@@ -178,7 +162,7 @@ class OneOffLinks:
             oneoffs.put(db, revoked := replace(found, state="revoked"))
             return revoked
 
-        async with self._turn:
+        async with self._lock:
             revoked = await self._database.run(revoke)
             await self._drop_unneeded()
         self.changed.notify(link.id)
@@ -186,13 +170,14 @@ class OneOffLinks:
         return revoked
 
     async def file_answer(self, link: OneOff, body: bytes) -> None:
+        """Put a reader's answer in the mailbox of the link's maker."""
         text = body.decode("utf-8-sig", errors="surrogateescape")
         check_text(text)
 
         def file(db: Connection) -> Message:
             now, found = self.now(), oneoffs.get(db, link.id) or link
             require_answerable(found.standing(now))
-            self.require_running()
+            self.require_unpaused()
             mailbox = mailboxes.current_name(db, link.mailbox)
             if totals.quota_refusal(db, oneoffs.READER, len(body), mailbox):
                 raise refusal("no_room")
@@ -220,8 +205,11 @@ class OneOffLinks:
         )
 
     async def await_answer(self, link: OneOff, mailbox: str, wait: float, may_read: MayRead) -> Lease:
-        """Ends early once no answer can come. The caller must settle the lease, even if it is cancelled."""
-        mail, lease = self._inbox, None
+        """Wait for a link's answer, and return a lease on it. The wait ends early once no answer can come.
+
+        The caller must settle the lease, even if it is cancelled.
+        """
+        lease = None
 
         async def end_when_over() -> None:
             with self.changed.watch(link.id) as changed:
@@ -231,17 +219,20 @@ class OneOffLinks:
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(end_when_over)
-            lease = await mail.read_reply(mailbox, link.id, wait, may_read, yields=False)
+            lease = await self._inbox.read_reply(mailbox, link.id, wait, may_read, yields=False)
             tasks.cancel_scope.cancel()
-        return lease or await mail.read_reply(mailbox, link.id, 0, may_read, yields=False)
+        return lease or await self._inbox.read_reply(mailbox, link.id, 0, may_read, yields=False)
 
     async def current(self, link: OneOff) -> OneOff:
+        """Read a link from the store again. One that is no longer stored counts as expired."""
         return await self._database.read_only(oneoffs.get, link.id) or replace(link, state="expired", opened_at=None)
 
     def note(self, link: OneOff, what: str) -> None:
+        """Write to the owner's log what has happened to a link."""
         self._journal.note("link", f"one-off link {link.id.hex()} {what}")
 
     async def tell_maker(self, link: OneOff, what: str) -> None:
+        """Give a link's maker a quiet notice of what has happened to it, and log that."""
         await self._dispatcher.commit(lambda db, changes: self._tell(db, changes, link, what))
         self.note(link, what)
 
@@ -250,12 +241,13 @@ class OneOffLinks:
         self._postmaster.tell(db, changes, mailboxes.current_name(db, link.mailbox), text, "one-off", quiet=True)
 
     async def _drop_unneeded(self) -> None:
-        """A failure is left to the timer's retries, since the change to the link itself stands."""
+        """Delete the copies that no open link needs. If that fails, the timer tries again, and the caller goes on."""
         self._look_again.notify()
         with anyio.CancelScope(shield=True), suppress(Refused):
             await self._keep_copies_of_open_links()
 
     async def _keep_copies_of_open_links(self) -> list[OneOff]:
+        """Delete every copy that no open link needs, and return the open links."""
         links = [
             link for link in await self._database.read_only(oneoffs.unopened) if link.standing(self.now()) == "open"
         ]
@@ -274,7 +266,7 @@ class OneOffLinks:
             return expired
 
         while True:
-            async with self._turn:
+            async with self._lock:
                 still_open = await self._keep_copies_of_open_links()  # first, since it works on a full disk
                 for link in await self._dispatcher.commit(expire):
                     self.note(link, what)
@@ -282,6 +274,7 @@ class OneOffLinks:
 
 
 def _add(db: Connection, links: Sequence[OneOff]) -> None:
+    """Store new links, or refuse if too many would be open or they would hold too much."""
     waiting = [*oneoffs.unopened(db), *links]
     cure = "Revoke some, or let them expire. See `meshnode link --list`."
     if len(waiting) > limits.ONE_OFFS_OPEN:
@@ -293,4 +286,28 @@ def _add(db: Connection, links: Sequence[OneOff]) -> None:
         oneoffs.put(db, link)
 
 
-_NO_MACHINE = "no-reply.link"  # no member can have this name, because of the dot
+def link_id(secret: bytes) -> bytes:
+    """Return the id under which a link is stored. The secret can't be worked out from it."""
+    return digest("one-off link", secret, ID_BYTES)
+
+
+def require_openable(standing: Standing) -> None:
+    """Refuse unless the link can still be opened."""
+    if standing != "open":
+        raise refusal(standing if standing in ("expired", "revoked") else "opened")
+
+
+def require_answerable(standing: Standing) -> None:
+    """Refuse unless the link has been opened and still takes an answer."""
+    if standing != "opened":
+        raise refusal(standing)
+
+
+def refusal(reason: str) -> Refused:
+    """Make the refusal that a reader gets for a reason."""
+    return Refused(reason, _WORDS[reason])
+
+
+def for_reader(refused: Refused) -> Refused:
+    """Restate any refusal in the fixed words for readers. The store's own words may name paths."""
+    return refusal(refused.reason if refused.reason in _WORDS else "no_room")

@@ -1,4 +1,4 @@
-"""The owner's side of sharing: making, changing and ending shares, confirming guests, and letting idle ones lapse."""
+"""Keeps the owner's shares. A share names the agents that guests may write to, and has a link that they pair with."""
 
 from collections.abc import Sequence
 
@@ -24,9 +24,11 @@ from meshnode.runtime.world import World
 from meshnode.store import inbox
 from meshnode.thin.errors import Refused
 
+_NO_LOCK = bytes(32)  # in a new share that has no link yet, and is not stored
+
 
 class Shares:
-    """The owner's side of sharing: makes, changes and ends shares, confirms guests, and lets idle ones lapse."""
+    """Makes, changes and ends shares, confirms their guests, and lets idle guests lapse."""
 
     def __init__(
         self,
@@ -62,18 +64,12 @@ class Shares:
         self._lapsing.poke()
         self._tidying.poke()
 
-    async def _drop_stale_instructions(self) -> None:
-        # Or an instruction would come back to life if its machine were to pair again.
-        for machine, agent in list(self._controls.instructions):
-            is_known = machine in self._contacts.guests or machine in self._contacts.hosts
-            if machine and not (is_known or self._members.now.was_admitted(machine)):
-                await self._controls.instruct((machine, agent), None)
-
     def endpoints(self, share: Share) -> list[str]:
+        """Return the addresses at which a guest can try this machine. The share's own go first."""
         return list(dict.fromkeys([*share.addresses, *self._world.network.endpoints()]))[: limits.ENDPOINTS]
 
     def find(self, typed_id: str) -> Share:
-        """By its id, or its name if that is unique."""
+        """Return the share with that id, or with that name if only one has it."""
         wanted, shares = tidy(typed_id).rstrip(","), self._contacts.shares.values()
         found = [share for share in shares if share.name == wanted or meant_by(typed_id, [share])]
         if len(found) != 1:
@@ -81,15 +77,16 @@ class Shares:
         return found[0]
 
     async def make(self, **terms: object) -> tuple[Share, Code]:
+        """Create a share from the fields of `Share`, and return it with its link."""
         self._members.require_membership()
         self._controls.require_unpaused()
         if len(self._contacts.shares) >= limits.SHARES:
             raise Refused("too_many_shares", f"There are {limits.SHARES} shares already. Revoke one first.")
-        own = {"id": self._world.random.randbytes(ID_BYTES), "own_key": self._members.me, "lock": bytes(32)}
+        own = {"id": self._world.random.randbytes(ID_BYTES), "own_key": self._members.me, "lock": _NO_LOCK}
         return await self.rotate(check_own(Share, terms | own, "bad_share"))
 
     async def rotate(self, share: Share) -> tuple[Share, Code]:
-        """Gives it a new link. Its guests stay."""
+        """Give a share a new link in place of its old one, and return both share and link. Its guests stay."""
         world = self._world
         if world.network.tailnet:
             await world.network.tailnet.look()
@@ -104,6 +101,7 @@ class Shares:
         return share, Code(pin, secret, tuple(map(split_endpoint, endpoints)))
 
     async def edit(self, share: Share, **terms: object) -> Share:
+        """Change fields of a share. An agent that is taken out of it loses its unread mail from the share's guests."""
         share = await self._put(share, **terms)
         self._journal.note("grant", f"the share {share.name} has changed: {', '.join(sorted(terms))}")
         keys = {guest.key for guest in self._contacts.guests_of(share)} - self._contacts.hosts.keys()
@@ -113,7 +111,7 @@ class Shares:
         return share
 
     async def revoke(self, share: Share) -> list[Contact]:
-        """Its guests' unread mail goes too."""
+        """End a share and return its former guests. Their unread mail is deleted."""
         async with self._contacts.writing:
             guests = self._contacts.guests_of(share)
             await self._contacts.change(drop=[share, *guests])
@@ -123,10 +121,12 @@ class Shares:
         return guests
 
     def pending(self) -> list[Contact]:
+        """Return the guests who have paired, and whose digits the owner can still confirm."""
         since = self._world.clock.wall() - limits.PAIRING_LIFETIME
         return [guest for guest in self._contacts.guests.values() if guest.state == "pending" and guest.seen_at > since]
 
     async def confirm(self, guests: Sequence[Contact], *, accepted: bool) -> None:
+        """Accept or deny pending guests, once the owner has compared the digits."""
         if guests and accepted:
             self._controls.require_unpaused()
         async with self._contacts.writing:
@@ -140,12 +140,20 @@ class Shares:
             self._journal.note("pairing", f"{guest.name} is {'confirmed' if accepted else 'denied'}")
 
     async def _put(self, share: Share, **terms: object) -> Share:
+        """Store a share with these fields changed, unless it has been revoked meanwhile."""
         async with self._contacts.writing:
-            if share.lock != bytes(32) and share.id not in self._contacts.shares:
+            if share.lock != _NO_LOCK and share.id not in self._contacts.shares:
                 raise Refused("no_such_share", "That share has just been revoked.")
             share = check_own(Share, dict(self._contacts.shares.get(share.id, share)) | terms, "bad_share")
             await self._contacts.change(share)
         return share
+
+    async def _drop_stale_instructions(self) -> None:
+        """Delete the instructions for former guests and hosts, which would apply again if one paired anew."""
+        for machine, agent in list(self._controls.instructions):
+            is_known = machine in self._contacts.guests or machine in self._contacts.hosts
+            if machine and not (is_known or self._members.now.was_admitted(machine)):
+                await self._controls.instruct((machine, agent), None)
 
     async def _lapse_while_any(self) -> None:
         while self._contacts.shares:
@@ -154,6 +162,7 @@ class Shares:
             await anyio.sleep(limits.LAPSE_INTERVAL)
 
     async def _lapse(self) -> None:
+        """Drop unconfirmed guests, idle guests of a reusable link, and single-use shares that have no guest."""
         contacts, now, pending = self._contacts, self._world.clock.wall(), self.pending()
         present, gone = [], []
         for guest in contacts.guests.values():
