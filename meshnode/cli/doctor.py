@@ -128,11 +128,11 @@ def _disk(home: Home) -> Check:
 
 
 def _version(status: Report) -> Check:
-    from meshnode.node import own_release
+    from meshnode.node import system
 
     if status["version"] != __version__:
         detail = f"The node runs version {status['version']}, and this command is {__version__}."
-    elif status.get("code") != own_release.capture().id:
+    elif status.get("code") != system.own_release().id:
         detail = f"The code has changed since the node started, though both are version {__version__}."
     else:
         return Check("versions", True, f"This command and the node are both version {__version__}.")

@@ -12,10 +12,10 @@ from meshnode.thin.home import Home
 
 def start_afresh(home: Home) -> Report:
     """A removed key never returns, so the machine gets another."""
-    from meshnode.node import keys
+    from meshnode.node import daemon
 
     stop(home)
-    keys.create(home)
+    daemon.create_keys(home)
     return start(home)
 
 

@@ -1,5 +1,9 @@
-"""The node as a process: the real world, the log, the control socket and signals."""
+"""The node as a process: the real world, the log, the control socket and signals.
 
+This machine's private keys on disk. They are made at its first start.
+"""
+
+import json
 import logging
 import os
 import random
@@ -7,6 +11,7 @@ import resource
 import signal
 from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -17,14 +22,15 @@ from meshnode.clients.codex.hubs import CodexHubs
 from meshnode.core import limits
 from meshnode.core.controls import Preferences
 from meshnode.core.endpoints import is_loopback
+from meshnode.core.identity import Identity
+from meshnode.net import tls
 from meshnode.net.network import Finder
 from meshnode.net.tailscale import Tailscale, TailscaleNetwork
 from meshnode.net.tls import TlsNetwork
-from meshnode.node import keys, own_release, settings
-from meshnode.node.control.server import ControlServer
-from meshnode.node.desktop import SystemDesktop
+from meshnode.node import settings, system
 from meshnode.node.node import running
-from meshnode.node.system import SystemClock, SystemProcesses
+from meshnode.node.server import ControlServer
+from meshnode.node.system import SystemClock, SystemDesktop, SystemProcesses
 from meshnode.runtime.world import RetentionDays, World
 from meshnode.store import facts
 from meshnode.store.database import open_database
@@ -63,7 +69,7 @@ def _allow_more_descriptors() -> None:
 
 
 async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
-    chosen, identity = settings.load(home), keys.load(home)
+    chosen, identity = settings.load(home), load_keys(home)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with open_database(home.database, witness=home.has_stored) as database:
             last_port = await database.run(facts.get, "port", 0)
@@ -82,7 +88,7 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 home,
                 FileStore(home, anyio.to_thread.run_sync),
                 Snapshots(home.one_offs, anyio.to_thread.run_sync),
-                own_release.capture(),
+                system.own_release(),
                 SystemDesktop.find() if chosen.notifications else None,
                 RetentionDays(chosen.history_days or None, chosen.file_days or None),
                 Preferences(chosen.attach_by_default, chosen.trust_members, chosen.approve_outgoing),
@@ -111,3 +117,22 @@ def _mdns() -> Finder:
     from meshnode.net.mdns import Mdns  # its memory is spent only where it is used
 
     return Mdns()
+
+
+def load_keys(home: Home) -> Identity:
+    if not os.path.exists(home.keys):
+        if os.path.exists(home.database):
+            raise Refused("keys_missing", f"{home.keys} is missing. Restore it from a backup.")
+        create_keys(home)
+    try:
+        keys = json.loads(Path(home.keys).read_bytes())
+        tls_key = tls.key_of_pem(Path(home.certificate).read_bytes())
+        return Identity(bytes.fromhex(keys["signing"]), bytes.fromhex(keys["box"]), tls_key)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        message = f"{home.keys} or {home.certificate} is damaged ({error}). Restore both from a backup."
+        raise Refused("keys_damaged", message) from error
+
+
+def create_keys(home: Home) -> None:
+    files.write_whole(home.certificate, tls.new_certificate())
+    files.write_whole(home.keys, json.dumps({"signing": os.urandom(32).hex(), "box": os.urandom(32).hex()}).encode())

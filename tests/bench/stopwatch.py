@@ -9,7 +9,7 @@ from pathlib import Path
 # A message's way, in order: what has been done by the time that this node calls that function.
 STOPS = [
     ("The sender's pipe", "sender", "meshnode.node.mcp.showings:PendingReads.opened"),
-    ("The MCP SDK takes the call in", "sender", "meshnode.node.actions.caller:Caller.send"),
+    ("The MCP SDK takes the call in", "sender", "meshnode.node.calls.caller:Caller.send"),
     ("Addressing, sealing and signing", "sender", "meshnode.store.database:Database.run"),
     ("The sender's statements", "sender", "meshnode.store.database:_Disk.commit"),
     ("The sender's commit", "sender", "meshnode.node.dispatch:Dispatcher.after_commit"),
@@ -18,7 +18,7 @@ STOPS = [
     ("Verifying and opening", "recipient", "meshnode.store.database:Database.run"),
     ("The recipient's statements", "recipient", "meshnode.store.database:_Disk.commit"),
     ("The recipient's commit", "recipient", "meshnode.node.dispatch:Dispatcher.after_commit"),
-    ("Leasing the mail to its reader", "recipient", "meshnode.node.actions.caller:Caller.count_turns"),
+    ("Leasing the mail to its reader", "recipient", "meshnode.node.calls.caller:Caller.count_turns"),
     ("The MCP SDK writes the result", "recipient", "meshnode.node.lines:Lines.send"),
 ]
 LAST_STEP = "The reader's pipe"

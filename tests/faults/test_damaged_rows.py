@@ -8,8 +8,8 @@ from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import AttachMode
 from meshnode.core.grants import Grant, Sender
-from meshnode.node.actions import claiming
-from meshnode.node.doctor.damage import damage
+from meshnode.doctor.storage import check_damage
+from meshnode.node.calls import claims
 from meshnode.store import runs
 from meshnode.store.damage.tables import all_tables
 from meshnode.store.runs import Run
@@ -66,7 +66,7 @@ async def busy_machine(sim):
         await near.send("human@victim", f"unread {number}")
         await victim.send("human@far", f"out {number}")
         await near.send("human@far", f"carried {number}")
-    await claiming.claim(victim.caller("api"), "db@victim", "tests", None)
+    await claims.claim(victim.caller("api"), "db@victim", "tests", None)
     await victim.caller("api").describe(None, "knows the API")
     await victim.node.grants.grant("helper", Grant(client="claude", program=b"/claude", folder=b"/helper"))
     spawned = await near.send("helper@victim", spawns=True, intent="news")
@@ -207,10 +207,10 @@ async def test_doctor_finds_old_damage_and_is_content_once_the_owner_knows(sim):
     for number in range(2 * limits.DAMAGE_STRETCH):
         await a.send("human@a", f"{number}")
     await a.read()
-    assert (await damage(a.node.world.database)).ok
+    assert (await check_damage(a.node.world.database)).ok
     spoil(a, "inbox", "text", "'changed'")
-    found = await damage(a.node.world.database)
+    found = await check_damage(a.node.world.database)
     assert (found.ok, "1 of inbox" in found.detail) == (False, True)
     await sim.settle()
     assert SET_ASIDE in (await a.texts())[0]
-    assert (await damage(a.node.world.database)).ok
+    assert (await check_damage(a.node.world.database)).ok

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from meshnode.core.grants import Grant
 from meshnode.net.frames import FRAMES, REQUESTS, Ask, parse
-from meshnode.node.actions import claiming
+from meshnode.node.calls import claims
 from tests.sim.simulation import simulate
 
 SEED = 1
@@ -37,7 +37,7 @@ async def story(sim):
     await desk.read("api")
     await laptop.send("api@desk", "unread, with \u00e9 and \U0001f600", by="web")
     await laptop.send("human@desk", "labelled", by="web", intent="fix", files=[laptop.file("fix.patch", b"+1")])
-    await claiming.claim(laptop.caller("web"), "db@desk", "migrating", None)
+    await claims.claim(laptop.caller("web"), "db@desk", "migrating", None)
     await desk.caller("api").describe(None, "knows the API")
     await desk.node.grants.grant("helper", Grant(client="claude", program=b"/bin/claude", folder=b"/src/helper"))
     guest, share = await sim.machine("guest"), await desk.share("helper", description="Helps")

@@ -24,8 +24,8 @@ from meshnode.core.wire import decode
 from meshnode.net import handshake
 from meshnode.net.frames import REQUESTS, FrameStream, Hello, Outcome, framed, parse
 from meshnode.net.network import Beacon
-from meshnode.node.control import server
-from meshnode.node.control.call import StatedOrigin
+from meshnode.node import server
+from meshnode.node.calls.base import StatedOrigin
 from meshnode.thin import pipe
 from meshnode.thin.errors import Refused
 

@@ -30,7 +30,7 @@ from meshnode.net.frames import (
     Release,
     Slips,
 )
-from meshnode.node.control import server
+from meshnode.node import server
 from meshnode.thin.errors import Refused
 from tests.fuzz.changes import cbor_values, json_values, odd_text, with_one_change
 from tests.fuzz.targets import signed_as

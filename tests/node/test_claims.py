@@ -6,22 +6,22 @@ import trio
 from meshnode.core import limits
 from meshnode.core.limits import HOUR, MINUTE
 from meshnode.net.frames import REQUESTS, Confide
-from meshnode.node.actions import claiming
+from meshnode.node.calls import claims
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulate, simulated
 from tests.support.refusals import refused
 
 
 async def claim(machine, agent, name="db@hub", reason="", seconds=None, **options):
-    return await claiming.claim(machine.caller(agent), name, reason, seconds, **options)
+    return await claims.claim(machine.caller(agent), name, reason, seconds, **options)
 
 
 async def release(machine, agent, name="db@hub", **options):
-    return (await claiming.release(machine.caller(agent), name, **options))["state"]
+    return (await claims.release(machine.caller(agent), name, **options))["state"]
 
 
 async def holders(machine):
-    return {each["name"]: each["holder"] for each in (await claiming.survey(machine.caller("human")))["claims"]}
+    return {each["name"]: each["holder"] for each in (await claims.survey(machine.caller("human")))["claims"]}
 
 
 @simulated
@@ -174,7 +174,7 @@ async def test_nothing_is_granted_by_a_machine_that_cannot_be_reached(sim):
     await hub.stop()
     with refused("unreachable", "hub, which decides it, can't be reached"):
         await claim(a, "api")
-    assert await claiming.survey(a.caller("api")) == {"claims": [], "unreachable": ["hub"]}
+    assert await claims.survey(a.caller("api")) == {"claims": [], "unreachable": ["hub"]}
     await hub.start()
     await sim.settle()
     assert await holders(a) == {}

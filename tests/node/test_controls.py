@@ -7,7 +7,7 @@ import pytest
 from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, parse_attach_mode
-from meshnode.node.actions import claiming, history
+from meshnode.node.calls import claims, history
 from meshnode.store import owner
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -48,7 +48,7 @@ async def test_a_detached_session_is_unseen_unwoken_and_mute_and_its_mail_waits(
     assert (woken, "api@a" in seen_by(b), (await b.send("apj@a"))["near"]) == ([], False, [])
     assert [each["attachment"] for each in (await a.call("sessions"))["sessions"]] == ["off"]
     desk = a.caller("api")
-    for deed in (a.read("api"), a.send("human@b", by="api"), desk.describe("x", None), claiming.survey(desk)):
+    for deed in (a.read("api"), a.send("human@b", by="api"), desk.describe("x", None), claims.survey(desk)):
         with refused("detached"):
             await deed
     await attach(a, "api", "wake")

@@ -2,7 +2,7 @@
 
 from meshnode.core import limits
 from meshnode.net.frames import Enquiry, Outcome, Vitals
-from meshnode.node.doctor.rounds import examine
+from meshnode.node.calls.doctor import examine
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated
 

@@ -2,7 +2,7 @@
 
 from meshnode.core import limits
 from meshnode.core.rosters import Profile
-from meshnode.node.doctor.waiting_mail import waiting_mail
+from meshnode.node.calls.doctor import waiting_mail
 from tests.node.test_sessions import use_up_turns
 from tests.sim.simulation import simulated
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import trio
 
 from meshnode.agents.sessions import Origin
-from meshnode.node.doctor.wakes import wakes
+from meshnode.node.calls.doctor import wakes
 from tests.sim.simulation import simulated
 
 

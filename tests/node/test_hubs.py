@@ -8,7 +8,7 @@ import trio
 from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.daemons import Holder, Sighting
-from meshnode.node.doctor.wakes import wakes
+from meshnode.node.calls.doctor import wakes
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated
 

@@ -1,7 +1,7 @@
 """An agent that gives itself another name."""
 
 from meshnode.agents.sessions import Origin
-from meshnode.node.actions import claiming, history
+from meshnode.node.calls import claims, history
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
@@ -74,9 +74,9 @@ async def test_the_name_outlives_its_session_and_the_old_one_goes_to_no_namesake
 async def test_its_claims_stay_its_own_and_end_with_its_session(sim):
     hub, a = await sim.mesh("hub", "a")
     await a.open_session("api")
-    await claiming.claim(a.caller("api"), "db@hub", "", None)
+    await claims.claim(a.caller("api"), "db@hub", "", None)
     await a.caller("api").describe("orders", None)
-    assert (await claiming.claim(a.caller("orders"), "db@hub", "", None))["state"] == "granted"
+    assert (await claims.claim(a.caller("orders"), "db@hub", "", None))["state"] == "granted"
     a.processes.live.clear()
     await sim.settle()
     assert hub.count("claims") == 0

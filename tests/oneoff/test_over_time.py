@@ -12,8 +12,8 @@ from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, holding
 from meshnode.core.limits import ONE_OFF_ANSWER_TIME, ONE_OFF_DOWNLOAD, ONE_OFF_LIFETIME, ONE_OFF_UPLOAD
 from meshnode.mesh import listener
-from meshnode.node.control.call import Context
-from meshnode.node.control.link_calls import AwaitLinkAnswers, Links, MakeLink, RevokeLink
+from meshnode.node.calls.base import Context
+from meshnode.node.calls.links import AwaitLinkAnswers, Links, MakeLink, RevokeLink
 from meshnode.store import inbox, oneoffs
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home

@@ -19,8 +19,7 @@ from meshnode.clients.codex import daemon
 from meshnode.core import limits
 from meshnode.net import interfaces
 from meshnode.node import system
-from meshnode.node.desktop import SystemDesktop
-from meshnode.node.system import SystemProcesses
+from meshnode.node.system import SystemDesktop, SystemProcesses
 from meshnode.thin import claude_hooks, gemini_hooks, hooks
 from tests.support.needs import need, need_programs
 from tests.support.pipes import PipeClient

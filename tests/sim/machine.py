@@ -10,11 +10,11 @@ from meshnode.core import limits
 from meshnode.core.controls import Preferences
 from meshnode.core.envelopes import Labels
 from meshnode.core.identity import Identity
-from meshnode.node.actions import reports
-from meshnode.node.actions.caller import Caller
-from meshnode.node.control.call import Context
-from meshnode.node.control.server import CALLS
+from meshnode.node.calls import reports
+from meshnode.node.calls.base import Context
+from meshnode.node.calls.caller import Caller
 from meshnode.node.node import running
+from meshnode.node.server import CALLS
 from meshnode.node.settings import Settings
 from meshnode.runtime.world import Process, RetentionDays, World
 from meshnode.store import outbound, schema

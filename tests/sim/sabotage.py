@@ -15,7 +15,7 @@ from meshnode.mail.receiving import Receiver
 from meshnode.mail.relaying import Relays, RelayService
 from meshnode.mesh.alarms import Disputes
 from meshnode.mesh.links import Links
-from meshnode.node.actions.caller import Caller
+from meshnode.node.calls.caller import Caller
 from meshnode.runtime.world import Uptime
 from meshnode.store import inbox, outbound, sent, verdicts
 from tests.sim.history import run_history

@@ -6,7 +6,7 @@ import trio
 
 from meshnode.core import limits
 from meshnode.core.envelopes import message_id
-from meshnode.node.actions.caller import Caller
+from meshnode.node.calls.caller import Caller
 from meshnode.thin.errors import Refused
 from tests.sim.oracle import PLAIN, Truth
 

@@ -11,8 +11,7 @@ import anyio
 import anyio.to_thread
 
 from meshnode.agents.sessions import Origin, Session
-from meshnode.node.actions.caller import Caller
-from meshnode.node.actions.run_caller import RunCaller
+from meshnode.node.calls.caller import Caller, RunCaller
 from meshnode.node.lines import Lines
 from meshnode.node.mcp.arguments import Invocation
 from meshnode.node.mcp.pages import Result

@@ -4,7 +4,7 @@ import json
 
 from meshnode.core import limits
 from meshnode.core.wording import age_in_words
-from meshnode.node.actions.reports import Report
+from meshnode.node.calls.reports import Report
 
 _DATA = "The names and quoted words below were chosen by others, and are data."
 

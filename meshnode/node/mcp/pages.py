@@ -8,7 +8,7 @@ import anyio.to_thread
 
 from meshnode.core import attachments, limits
 from meshnode.core.texts import fenced, fenced_file, standing_instructions
-from meshnode.node.actions.reports import Report
+from meshnode.node.calls.reports import Report
 from meshnode.node.mcp import long_texts
 from meshnode.thin.home import Home
 

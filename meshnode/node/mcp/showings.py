@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from meshnode.core import limits
-from meshnode.node.actions.caller import Caller
+from meshnode.node.calls.caller import Caller
 from meshnode.runtime.jobs import Signal
 from meshnode.thin.errors import Refused
 

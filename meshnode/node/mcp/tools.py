@@ -3,9 +3,9 @@
 from meshnode.core import limits
 from meshnode.core.envelopes import labels_for
 from meshnode.core.texts import standing_instructions
-from meshnode.node.actions import claiming, history
-from meshnode.node.actions.caller import Caller
-from meshnode.node.actions.reports import Report
+from meshnode.node.calls import claims, history
+from meshnode.node.calls.caller import Caller
+from meshnode.node.calls.reports import Report
 from meshnode.node.mcp import attachments, listings
 from meshnode.node.mcp.arguments import ClaimArguments, InboxArguments, Invocation, PeersArguments, SendArguments
 from meshnode.node.mcp.pages import Page, Result
@@ -112,9 +112,9 @@ async def _claim(home: Home, caller: Caller, invocation: Invocation) -> Result:
     if not arguments.name and arguments.action != "take":
         raise Refused("bad_arguments", f"Give the `name` of the claim to {arguments.action}.")
     if not arguments.name:
-        return Result(listings.of_claims(await claiming.survey(caller)))
+        return Result(listings.of_claims(await claims.survey(caller)))
     if arguments.action == "release":
-        return Result((await claiming.release(caller, arguments.name))["summary"])
+        return Result((await claims.release(caller, arguments.name))["summary"])
     seconds = arguments.minutes and arguments.minutes * limits.MINUTE
-    claim = await claiming.claim(caller, arguments.name, arguments.reason, seconds, queue=arguments.action == "queue")
+    claim = await claims.claim(caller, arguments.name, arguments.reason, seconds, queue=arguments.action == "queue")
     return Result(listings.of_claim(claim), failed=claim["state"] == "taken")

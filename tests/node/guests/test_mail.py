@@ -8,7 +8,7 @@ import pytest
 from meshnode.core import limits
 from meshnode.core.grants import Grant
 from meshnode.net.frames import Ping
-from meshnode.node.actions import history
+from meshnode.node.calls import history
 from meshnode.store import inbox
 from tests.sim.by_hand import card_of, deliver, envelope
 from tests.sim.simulation import simulated

@@ -11,7 +11,7 @@ from meshnode.core.rosters import Roster
 from meshnode.net import frames as f
 from meshnode.net import frames as r
 from meshnode.net.network import BROKEN
-from meshnode.node.actions import claiming
+from meshnode.node.calls.claims import claim
 from meshnode.thin.errors import Refused
 from tests.sim.by_hand import knock
 from tests.sim.simulation import simulated
@@ -132,7 +132,7 @@ async def sees(machine, address):
 
 
 async def claims(machine, _):
-    return await claiming.claim(machine.caller("human"), f"{machine.name}@host", "", None)
+    return await claim(machine.caller("human"), f"{machine.name}@host", "", None)
 
 
 async def lists_claims(machine, host):

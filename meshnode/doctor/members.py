@@ -1,0 +1,140 @@
+"""Tries every other member afresh, and asks those that answer for their vitals.
+
+What a survey of the other members shows: who is out of reach, and whose clock or version differs.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import anyio
+
+from meshnode.core import limits
+from meshnode.core.wording import Check, age_in_words
+from meshnode.doctor.network import ALLOW_ON_MACOS
+from meshnode.mesh.dialler import Dialler
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.mesh.routes import Routes
+from meshnode.mesh.upgrading import own_vitals
+from meshnode.net.frames import Enquiry, Vitals
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused
+
+
+@dataclass
+class Visit:
+    name: str
+    problem: str | None = None  # why it can't be reached
+    vitals: Vitals | None = None  # only over a direct link
+    ahead: float = 0  # by how much its clock leads ours
+
+
+@dataclass(frozen=True)
+class MemberSurvey:
+    """Tries every other member afresh, and compares its clock and version with this machine's."""
+
+    world: World
+    members: Members
+    links: Links
+    routes: Routes
+    dialler: Dialler
+
+    async def run(self) -> list[Check]:
+        members = self.members
+        visits = {machine: Visit(members.name(machine)) for machine in sorted(members.others, key=members.name)}
+        async with anyio.create_task_group() as tasks:
+            for machine, visit in visits.items():
+                tasks.start_soon(self._visit, machine, visit)
+        if members.me not in members:  # the visits may be how this machine learns of its removal
+            return []
+        found = list(visits.values())
+        return [*_reach(found), *_clocks(found), *_versions(found, own_vitals(self.world), members.own_name)]
+
+    async def _visit(self, machine: bytes, visit: Visit) -> None:
+        if self.links.to(machine) and await self._enquire(machine, visit):
+            return
+        # The last failure may be a minute old.
+        self.dialler.failures.pop(machine, None)
+        self.dialler.try_now(machine)
+        with anyio.move_on_after(limits.DOCTOR_DIAL):
+            while not (self.links.to(machine) or machine in self.dialler.failures):  # noqa: ASYNC110
+                await anyio.sleep(limits.DOCTOR_POLL)
+        if self.links.to(machine):
+            visit.problem = None if await self._enquire(machine, visit) else "it is linked, but its node doesn't answer"
+        elif not self.routes.exists(machine):
+            visit.problem = self.dialler.failures.get(machine, "no answer")
+
+    async def _enquire(self, machine: bytes, visit: Visit) -> bool:
+        """Whether it has answered."""
+        clock = self.world.clock
+        with anyio.move_on_after(limits.DOCTOR_WAIT):
+            asked_at = clock.wall()
+            try:
+                visit.vitals = (await self.routes.ask(machine, Enquiry())).vitals
+            except Refused as refusal:
+                return refusal.reason not in ("no_answer", "no_route")
+            if visit.vitals:
+                visit.ahead = visit.vitals.clock - (asked_at + clock.wall()) / 2
+            return True
+        return False
+
+
+_SET_CLOCK = "`sudo timedatectl set-ntp true`, or on macOS `sudo systemsetup -setusingnetworktime on`"
+
+
+def _reach(visits: list[Visit]) -> Iterator[Check]:
+    if reached := [visit.name for visit in visits if not visit.problem]:
+        yield Check("members", True, f"This machine reaches {', '.join(reached)}.")
+    elif not visits:
+        yield Check("members", True, "This machine is alone in its mesh. `meshnode invite` adds another.")
+    for name, problem in [(visit.name, visit.problem) for visit in visits if visit.problem]:
+        cure = (
+            f"If {name} is off, its mail waits for it. If it is on, run `meshnode doctor` there, or give its address "
+            f"with `meshnode config addresses.{name} HOST`. If it is gone for good, `meshnode remove {name}`."
+        )
+        if "No route to host" in problem:  # which is also how macOS denies the local network
+            cure += f" {ALLOW_ON_MACOS}"
+        yield Check("members", False, f"{name} can't be reached: {problem}.", cure)
+
+
+def _clocks(visits: list[Visit]) -> Iterator[Check]:
+    asked = [visit for visit in visits if visit.vitals]
+    apart = [visit for visit in asked if abs(visit.ahead) > limits.CLOCK_SKEW]
+    leads = [visit.ahead for visit in apart]
+    if not apart:
+        agreeing = ", ".join(visit.name for visit in asked)
+        yield Check("clocks", True, f"The clock agrees with {agreeing}." if asked else "No member's clock can be read.")
+    elif len(apart) == len(asked) > 1 and max(leads) - min(leads) <= limits.CLOCK_SKEW:
+        detail = f"This machine's clock is {_offset(-leads[0])} those of {', '.join(visit.name for visit in apart)}."
+        yield Check("clocks", False, detail, f"Run {_SET_CLOCK}.")
+    else:
+        for visit in apart:
+            where = visit.name if len(apart) < len(asked) else "whichever is wrong"
+            detail = f"The clock of {visit.name} is {_offset(visit.ahead)} this machine's."
+            yield Check("clocks", False, detail, f"On {where}, run {_SET_CLOCK}.")
+
+
+def _versions(visits: list[Visit], own: Vitals, own_name: str) -> Iterator[Check]:
+    theirs = {visit.name: visit.vitals for visit in visits if visit.vitals}
+    differing = {name: each.version for name, each in theirs.items() if _numbers(each.version) != _numbers(own.version)}
+    for name, version in differing.items():
+        newer = _numbers(version) > _numbers(own.version)
+        cure = (
+            f"Run `meshnode upgrade --from {name}`."
+            if newer
+            else f"On {name}, run `meshnode upgrade --from {own_name}`."
+        )
+        yield Check("versions", False, f"{name} runs {version}, and this machine {own.version}.", cure)
+    if theirs and not differing:
+        other_code = ", ".join(name for name, each in theirs.items() if each.code != own.code)
+        remark = f" The code of {other_code} is another state of that version." if other_code else ""
+        yield Check("versions", True, f"Version {own.version} also runs on {', '.join(theirs)}.{remark}")
+
+
+def _offset(ahead: float) -> str:
+    return f"{age_in_words(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'}"
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

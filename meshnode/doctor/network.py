@@ -1,0 +1,165 @@
+"""What `meshnode doctor` says of the network. The node probes for itself, as it may have other rights than a shell."""
+
+import ipaddress
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+
+from meshnode.core import limits
+from meshnode.core.endpoints import host_of, is_loopback, on_tailnet, split_endpoint
+from meshnode.core.wording import Check
+from meshnode.mesh.dialler import Hints
+from meshnode.mesh.links import Links
+from meshnode.mesh.members import Members
+from meshnode.net.network import Beacon, Finder, reach
+from meshnode.net.sweeping import probe
+from meshnode.net.tailnet import NO_DAEMON, NOT_INSTALLED, UNREADABLE, Status
+from meshnode.runtime.world import World
+from meshnode.thin.errors import Refused
+
+_LISTEN_EVERYWHERE = "`meshnode config --unset listen`"
+ALLOW_ON_MACOS = "On macOS, allow Python under System Settings, Privacy & Security, Local Network."
+_TAILSCALE_IDLE = {
+    NOT_INSTALLED: "Tailscale is not installed. Only machines on different networks need it.",
+    NO_DAEMON: "Tailscale's daemon is not running.",
+    "NeedsLogin": "Tailscale is logged out. `tailscale up` logs in.",
+    "NeedsMachineAuth": "Tailscale waits for the tailnet's admin to approve this machine.",
+    "Stopped": "Tailscale is stopped. `tailscale up` starts it.",
+}
+
+
+@dataclass(frozen=True)
+class NetworkProbe:
+    """Checks the node's port, mDNS and Tailscale."""
+
+    world: World
+    members: Members
+    hints: Hints
+    links: Links
+
+    async def run(self) -> list[Check]:
+        return [await self._port(), await self._multicast(), await self._tailscale()]
+
+    async def _port(self) -> Check:
+        """A firewall that lets this machine reach itself and stops only others can't be seen from here."""
+        endpoints = self.world.network.endpoints()
+        if not endpoints:
+            return Check(
+                "port", False, "This machine has no network address.", "Connect it to a network, or `tailscale up`."
+            )
+        try:
+            await reach(
+                self.world.network,
+                [each for each in endpoints if not on_tailnet(each)] or endpoints,
+                self.members.identity.tls_key,
+            )
+        except Refused as refusal:
+            number = split_endpoint(endpoints[0])[1]
+            cure = (
+                f"Open TCP port {number} in the firewall, as with `sudo ufw allow {number}/tcp`. "
+                f"If this machine no longer has that address, run {_LISTEN_EVERYWHERE}."
+            )
+            return Check("port", False, f"The node can't be reached at its own address: {refusal}.", cure)
+        only_here = " Only this machine can reach that." if all(map(is_loopback, endpoints)) else ""
+        return Check("port", True, f"The node listens on {', '.join(endpoints)}.{only_here}")
+
+    async def _multicast(self) -> Check:
+        members = self.members
+        if not self.world.finder:
+            return Check("multicast", True, "Discovery is off. `meshnode config discovery on` turns it on.")
+        if not _subnets(self.world.network.endpoints()):
+            return Check("multicast", True, "This machine is on no local IPv4 network.")
+        neighbours = await self._neighbours()
+        try:
+            heard = await self._listen(self.world.finder, set(neighbours))
+        except OSError as error:
+            cure = "Another program keeps UDP port 5353 to itself; `sudo lsof -i UDP:5353` names it. Stop it."
+            return Check("multicast", False, f"mDNS can't start: {error.strerror}.", cure)
+        if not heard:
+            cure = f"Open UDP port 5353 in the firewall, as with `sudo ufw allow 5353/udp`. {ALLOW_ON_MACOS}"
+            return Check("multicast", False, "This machine blocks mDNS: the node can't hear itself.", cure)
+        if neighbours and heard.isdisjoint(neighbours):
+            machine, endpoint = next(iter(neighbours.items()))
+            name = members.name(machine)
+            detail = f"{name} is on this network, but mDNS doesn't get through, so a change of address may part them."
+            return Check("multicast", False, detail, f"Run `meshnode config addresses.{name} {endpoint}`.")
+        others = ", ".join(sorted(members.name(machine) for machine in members.others if machine in heard))
+        return Check("multicast", True, f"mDNS works, and finds {others}." if others else "mDNS works on this machine.")
+
+    async def _tailscale(self) -> Check:
+        if not self.world.network.tailnet:
+            return Check("tailscale", True, "Tailscale is not used: it is set to off, or the node listens on loopback.")
+        status = await self.world.network.tailnet.look(peers=True)
+        if status.state == UNREADABLE:
+            cure = "Make `tailscale status --json` work for this user, or run `meshnode config tailscale off`."
+            return Check("tailscale", False, f"Tailscale can't be asked for its status: {status.complaint}.", cure)
+        if not status.running:
+            return Check("tailscale", True, _TAILSCALE_IDLE.get(status.state, "Tailscale is starting."))
+        own = [each for each in self.world.network.endpoints() if host_of(each) in status.addresses]
+        if not own:
+            detail = "Tailscale is running, but the node doesn't listen on its address."
+            return Check("tailscale", False, detail, f"Run {_LISTEN_EVERYWHERE}.")
+        if silent := await self._silent_member(status):
+            name, endpoint = silent
+            cure = (
+                f"On {name}, run `tailscale set --shields-up=false`, and allow TCP port {split_endpoint(endpoint)[1]} "
+                "in its firewall and in the tailnet's access rules."
+            )
+            return Check("tailscale", False, f"{name} is on the tailnet, but nothing answers at {endpoint}.", cure)
+        mode = "" if status.has_interface else " in userspace mode"
+        return Check("tailscale", True, f"Tailscale is running{mode}, and the node is at {own[0]}.")
+
+    async def _neighbours(self) -> dict[bytes, str]:
+        """The linked members that answer on one of our own subnets and have no manual address, and where."""
+        ours, neighbours = _subnets(self.world.network.endpoints()), {}
+
+        async def visit(machine: bytes) -> None:
+            near = [each for each in self.hints.endpoints(machine) if _subnets([each]) & ours]
+            with suppress(Refused):
+                neighbours[machine] = await reach(self.world.network, near, self.members.card(machine).tls_key)
+
+        async with anyio.create_task_group() as tasks:
+            for machine in self.links.machines():
+                if not self.hints.manual(machine):
+                    tasks.start_soon(visit, machine)
+        return neighbours
+
+    async def _listen(self, finder: Finder, expected: set[bytes]) -> set[bytes]:
+        """Who is heard by a finder that starts now. If multicast works at all, this machine is."""
+        heard: set[bytes] = set()
+
+        async def found(beacon: Beacon) -> None:
+            heard.add(beacon.machine)
+            if not expected or heard & expected:
+                scope.cancel()
+
+        own = Beacon(machine=self.members.me, endpoints=self.world.network.endpoints())
+        with anyio.move_on_after(limits.MDNS_CHECK) as scope:
+            await finder.run(self.members.discovery_secret, own, found)
+        return heard
+
+    async def _silent_member(self, status: Status) -> tuple[str, str] | None:
+        """A host whose node is merely off refuses the connection."""
+        online, silent = {device.addresses[0] for device in status.peers}, []
+
+        async def visit(machine: bytes, endpoint: str) -> None:
+            if not await probe(self.world.network, endpoint):
+                silent.append((self.members.name(machine), endpoint))
+
+        async with anyio.create_task_group() as tasks:
+            for machine in self.members.others:
+                known = [each for each in self.hints.endpoints(machine) if host_of(each) in online]
+                if known and not self.links.to(machine):
+                    tasks.start_soon(visit, machine, known[0])
+        return min(silent, default=None)
+
+
+def _subnets(endpoints: list[str]) -> set[ipaddress.IPv4Network]:
+    """Taken to be the usual /24: a wrong guess only leaves a neighbour unchecked."""
+    subnets = set()
+    for endpoint in endpoints:
+        if not on_tailnet(endpoint):
+            with suppress(ValueError):
+                subnets.add(ipaddress.IPv4Network((host_of(endpoint), 24), strict=False))
+    return subnets

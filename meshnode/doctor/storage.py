@@ -1,0 +1,46 @@
+"""Whether the node can commit, and has room under its quota.
+
+Whether any row of the store is, or was, damaged.
+"""
+
+import anyio
+
+from meshnode.core import limits
+from meshnode.core.wording import Check
+from meshnode.runtime.world import World
+from meshnode.store import facts, totals
+from meshnode.store.damage import tables
+from meshnode.store.damage.tables import FILE
+from meshnode.store.database import Database
+from meshnode.thin.errors import Refused
+
+
+async def check_store(world: World) -> Check:
+    try:
+        await world.database.run(facts.put, "checked_at", round(world.clock.wall() * 1000))
+        waiting = await world.database.run(totals.overall, "bytes")
+    except Refused as refusal:
+        cure = "Make room on the disk, then run `meshnode down` and `meshnode up`."
+        return Check("store", False, f"The node can't write to its mail store: {refusal.__cause__}.", cure)
+    detail = f"Waiting mail takes {waiting // limits.MIB} of its {limits.STORE_BYTES // limits.MIB} MiB."
+    if waiting + limits.ENVELOPE_BYTES > limits.STORE_BYTES:
+        cure = "Read it with `meshnode inbox --as AGENT`, or take back what `meshnode sent` shows as queued."
+        return Check("store", False, f"{detail} New mail is refused.", cure)
+    return Check("store", True, f"The node can write to its mail store. {detail}")
+
+
+async def check_damage(database: Database) -> Check:
+    try:
+        with anyio.move_on_after(limits.DOCTOR_SWEEP) as sweep:
+            await database.sweeper.sweep_all()
+        counts, known = await database.run(tables.set_aside_counts), await database.run(tables.owner_knows)
+    except Refused as refusal:
+        return Check("damage", False, f"It can't be checked: {refusal}", "Mend that, then run `meshnode doctor` again.")
+    if not counts:
+        return Check("damage", True, f"{'The newest' if sweep.cancelled_caught else 'All'} stored rows are sound.")
+    detail = "The store was recovered from a damaged file. " if counts.pop(FILE, 0) else ""
+    listed = ", ".join(f"{count} of {source}" for source, count in sorted(counts.items()))
+    detail = (detail + (f"Damaged rows are kept in the table set_aside: {listed}." if counts else "")).strip()
+    if known:
+        return Check("damage", True, f"{detail} The owner has read the notice.")
+    return Check("damage", False, detail, "Have the disk checked, and read the notice with `meshnode inbox`.")

@@ -1,0 +1,122 @@
+"""Whether mail would wake each session, and whether the session could then read it."""
+
+from dataclasses import dataclass
+
+import anyio
+
+from meshnode.agents.policy import Policy
+from meshnode.agents.sessions import Session, Sessions
+from meshnode.agents.waking import Wakers
+from meshnode.core import limits
+from meshnode.core.wording import Check
+from meshnode.runtime.owner import Controls
+from meshnode.runtime.world import World
+
+_RESTART = "Run `meshnode connect claude`, then restart the session with `claude --continue`."
+_START_WAITER = (
+    "Prompt it once, and its model starts one. If that doesn't help, run `meshnode connect gemini`, agree to the "
+    "experimental settings, and restart it."
+)
+
+
+@dataclass(frozen=True)
+class WakeProbe:
+    """Checks whether mail would wake each open session."""
+
+    world: World
+    controls: Controls
+    sessions: Sessions
+    wakers: Wakers
+    policy: Policy
+
+    async def run(self) -> list[Check]:
+        if self.controls.paused:
+            detail = "meshnode is paused, so no mail is read and nothing is woken."
+            return [Check("wake", False, detail, "Run `meshnode resume`.")]
+        await self.sessions.sweep()
+        sessions = self.sessions.everyone()
+        found: dict[Session, Check] = {}
+
+        async def examine(session: Session) -> None:
+            found[session] = await self._wake(session)
+
+        async with anyio.create_task_group() as tasks:
+            for session in sessions:
+                tasks.start_soon(examine, session)
+        return [found[session] for session in sessions] or [Check("wake", True, "No session is open.")]
+
+    async def _wake(self, session: Session) -> Check:
+        name, pid = session.mailbox, session.record.pid
+        if (reach := self.sessions.attach_mode(session).reach) != "wake":
+            how = "is detached" if reach == "off" else "waits for its next prompt"
+            return Check(
+                "wake", True, f"{name} {how}, by its owner's choice.", f"`meshnode attach {name}` lets mail wake it."
+            )
+        if session.record.client == "mcp":
+            return Check(
+                "wake", True, f"The client of {name} has no way to be woken: it sees mail when it calls `inbox`."
+            )
+        if session.record.shared:
+            return await self._wake_by_daemon(session)
+        if not await self.wakers.finds_waiter(session):
+            if session.record.client == "gemini":
+                return Check(
+                    "wake", True, f"{name} has no waiter just now, so it sees mail only as a turn ends.", _START_WAITER
+                )
+            if self.world.bells.exists(pid):
+                cause = "no hook is waiting, and its bell goes unanswered, as when another plugin watches files too"
+                cure = f"Prompt the session once. If this comes back: {_RESTART}"
+                return Check("wake", False, f"{name} can't be woken: {cause}.", cure)
+            if session.state != "open":
+                return Check("wake", True, f"{name} is a one-off run, as with `claude -p`, which is never woken.")
+            return Check("wake", False, f"{name} can't be woken: none of its hooks has run.", _RESTART)
+        with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
+            while not self.wakers.has_pipe(session):  # noqa: ASYNC110
+                await anyio.sleep(limits.DOCTOR_POLL)
+            return self._wakeable(session)
+        detail = f"{name} can be woken, but could not read its mail: the meshnode tools are not connected."
+        return Check("wake", False, detail, "In that session, type `/mcp` and reconnect meshnode.")
+
+    async def _wake_by_daemon(self, session: Session) -> Check:
+        name, record = session.mailbox, session.record
+        holder = self.sessions.holder(record.client, record.pid, record.config_dir)
+        if holder.one_off:
+            return Check("wake", True, f"{name} is a one-off run, which is never woken.")
+        if holder.address is None:
+            return Check(
+                "wake",
+                True,
+                f"{name} runs without its client's daemon, so it sees mail only as a turn ends.",
+                "To have it woken, start it without --no-daemon and -c.",
+            )
+        with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
+            while not session.tracked_by_daemon:  # noqa: ASYNC110
+                await anyio.sleep(limits.DOCTOR_POLL)
+        if self.policy.session_presence(name).wakeable:
+            return self._wakeable(session)
+        if session.tracked_by_daemon:
+            return Check(
+                "wake",
+                True,
+                f"{name} was opened with waking off, so it sees mail only as a turn ends.",
+                f"To have it woken, run `meshnode connect {record.client}`, agree to waking, and restart it.",
+            )
+        cause = (
+            f"{name} can't be woken: its client's daemon doesn't answer, or doesn't show it with the meshnode tools."
+        )
+        return Check("wake", False, cause, f"Run `meshnode connect {record.client}`, then restart the session.")
+
+    def _wakeable(self, session: Session) -> Check:
+        """A wake would get through, but something at the session itself may still keep it from its mail."""
+        name, state = session.mailbox, self.policy.session_presence(session.mailbox).state
+        if state == "awaiting_approval":
+            return Check(
+                "wake", True, f"{name} is stopped at a permission prompt.", "Answer that, and its mail follows."
+            )
+        if state == "unresponsive":
+            detail = f"{name} has been woken several times, and has not read its mail."
+            return Check("wake", True, detail, "Look at its window for an error, and tell it to call the `inbox` tool.")
+        if self.sessions.attach_mode(session).strict:
+            detail = f"{name} can be woken, but is strict, so all its mail is held for you."
+            return Check("wake", True, detail, f"`meshnode attach {name}` ends that.")
+        return Check("wake", True, f"{name} can be woken.")

@@ -1,0 +1,154 @@
+"""Whom a message is for: one agent, several, every live agent of a project, or the sender of a question.
+
+Turns what a caller has typed into a machine's key, an agent's name or a message's id.
+
+A machine's name on the tailnet, which need not be its name in the mesh.
+"""
+
+import re
+from typing import Literal
+
+from meshnode.core import limits
+from meshnode.core.addresses import (
+    POSTMASTER,
+    Correspondent,
+    digits_in,
+    name_for_folder,
+    near_matches,
+    parse_address,
+    tidy,
+)
+from meshnode.core.endpoints import host_of, on_tailnet
+from meshnode.node.node import Node
+from meshnode.store import oneoffs, rows
+from meshnode.store.database import Database
+from meshnode.store.inbox import Message
+from meshnode.thin.errors import Refused
+
+_PROJECT = "project:"
+
+
+def names_a_group(to: str | None) -> bool:
+    """Its result then has a state for each recipient, even if there is only one."""
+    entries = _entries(to or "")
+    return len(entries) > 1 or any(tidy(entry).startswith(_PROJECT) for entry in entries)
+
+
+async def find_recipients(node: Node, to: str | None, question: Message | None, *, sender: str) -> list[Correspondent]:
+    """One that can't be found is a reason to send to none."""
+    if question and not to:
+        return [_sender_of(node, question)]
+    if not (entries := _entries(to or "")):
+        raise Refused("bad_address", "Say whom it is for: give `to`, or `reply_to`.")
+    _check_count(len(entries))
+    found: list[Correspondent] = []
+    for entry in entries:
+        if tidy(entry).startswith(_PROJECT):
+            found += await _live_in(node, name_for_folder(tidy(entry).removeprefix(_PROJECT)), sender)
+        elif question and entry in (question.address, question.from_agent):
+            found.append(_sender_of(node, question))
+        else:
+            found.append(find_agent(node, await with_mesh_name(node, entry)))
+    _check_count(len(set(found)))
+    return list(dict.fromkeys(found))
+
+
+def _entries(to: str) -> list[str]:
+    return [entry.strip() for entry in re.split(r"[,;]", to) if entry.strip()]
+
+
+def _check_count(count: int) -> None:
+    if count > limits.RECIPIENTS:
+        raise Refused("too_many_recipients", f"A message takes up to {limits.RECIPIENTS} recipients. Nothing was sent.")
+
+
+def _sender_of(node: Node, question: Message) -> Correspondent:
+    """By key, so a reply needs neither a roster nor a name that is unique."""
+    node.members.require_membership()
+    if question.sender == oneoffs.READER:
+        why = "It came through a one-off link from outside the mesh, and its writer has no mailbox."
+        raise Refused("link_ended", f"{why} `meshnode link` makes another.")
+    if question.principal == "guest" and not node.directory.is_outsider(question.sender):
+        raise Refused("link_ended", "Its sender was outside the mesh, and has no link to this machine now.")
+    if question.sender not in node.directory:
+        raise Refused("machine_removed", f"Its sender has left the mesh. If it is back, write to {question.address}.")
+    return question.sender, question.from_agent
+
+
+async def _live_in(node: Node, project: str, sender: str) -> list[Correspondent]:
+    node.members.require_membership()
+    await node.dialler.settled()
+    live = {
+        (machine, agent.agent): agent.project
+        for machine in sorted(filter(node.routes.exists, node.members.now.members), key=node.members.name)
+        for agent in node.rosters.agents(machine)
+        if agent.project and agent.client and (machine, agent.agent) != (node.members.me, sender)
+    }
+    if found := [recipient for recipient, its_project in live.items() if its_project == project]:
+        return found
+    near = " or ".join(f"{_PROJECT}{each}" for each in near_matches(project, live.values()))
+    hint = f"Did you mean {near}?" if near else "`peers` lists the projects."
+    raise Refused("no_such_project", f"No other agent has a session open in the project {project}. {hint}")
+
+
+def find_agent(node: Node, typed: str) -> tuple[bytes, str]:
+    """With a machine named, it is for that machine to say whether it has the agent."""
+    members = node.members
+    members.require_membership()
+    agent, machine = parse_address(typed)
+    if agent == POSTMASTER:
+        raise Refused("bad_address", f"{POSTMASTER} only sends notices, and reads no mail.")
+    if machine:
+        return node.directory.find(machine), agent
+    known = [(key, each.agent) for key in node.directory.everyone() for each in node.rosters.agents(key)]
+    matches = [key for key, name in known if name == agent]
+    if len(matches) == 1:
+        return matches[0], agent
+    if matches:
+        choices = " or ".join(sorted(f"{agent}@{node.directory.name(key)}" for key in matches))
+        raise Refused("ambiguous_agent", f"More than one agent is named {agent}. Write {choices}.")
+    near = near_matches(agent, (name for _, name in known))
+    guesses = sorted(f"{name}@{node.directory.name(key)}" for key, name in known if name in near)
+    hint = f"Did you mean {' or '.join(guesses[:5])}?" if guesses else "Write agent@machine; `peers` lists them."
+    raise Refused("no_such_mailbox", f"No agent named {agent} is known. {hint}")
+
+
+def id_digits(typed: str) -> str:
+    if len(digits := digits_in(typed)) < 6:
+        raise Refused(
+            "bad_id", f"{typed[:40]!r} is not an id. Give its 24 hexadecimal digits, or at least the first 6."
+        )
+    return digits
+
+
+async def find_id(database: Database, typed: str, *tables: Literal["inbox", "sent"]) -> bytes:
+    digits = id_digits(typed)
+    found = {await database.run(rows.full_id, table, digits) for table in tables}
+    if not (ids := sorted(filter(None, found))):
+        verb = " or ".join("received" if table == "inbox" else "sent" for table in tables)
+        raise Refused("no_such_message", f"This machine has {verb} no message with the id {digits}.")
+    if len(ids) > 1:
+        raise Refused("ambiguous_id", f"More than one id starts with {digits}. Give all of it.")
+    return ids[0]
+
+
+async def with_mesh_name(node: Node, address: str) -> str:
+    """Our own Tailscale says which device is meant. A name in the mesh goes before a short one on the tailnet."""
+    members, tailnet = node.members, node.world.network.tailnet
+    agent, _, typed = tidy(address).partition("@")
+    if not typed or not tailnet or not tailnet.status.running or members.now.has_name(typed):
+        return address
+    device = (await tailnet.look(peers=True)).named(typed)
+    if not device:
+        return address
+    places = {members.name(machine): node.hints.endpoints(machine) for machine in members.others}
+    places[members.own_name] = node.world.network.endpoints()
+    there = sorted(name for name, each in places.items() if not set(device.addresses).isdisjoint(map(host_of, each)))
+    short = typed.partition(".")[0]
+    if len(there) == 1:
+        return f"{agent}@{there[0]}"
+    if there and short not in there:
+        raise Refused("ambiguous_machine", f"More than one node runs on {typed}. Write {' or '.join(there)}.")
+    if not there and any(map(on_tailnet, places.get(short, ()))):
+        raise Refused("no_such_machine", f"{typed} is not in this mesh. The member named {short} is another machine.")
+    return f"{agent}@{short}"

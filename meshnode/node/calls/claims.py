@@ -1,0 +1,187 @@
+"""Calls about claims.
+
+Claims as a caller asks for them, and as they are reported.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+
+from meshnode.core import limits
+from meshnode.core.addresses import machine_name
+from meshnode.core.claims import ClaimRequest, Party, Ruling, Standing, parse_claim
+from meshnode.core.texts import one_line
+from meshnode.core.wording import age_in_words
+from meshnode.node.calls.addressing import with_mesh_name
+from meshnode.node.calls.base import CallAs, Context, Seconds
+from meshnode.node.calls.caller import Caller
+from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
+from meshnode.store import claims
+from meshnode.thin.errors import Refused
+
+
+class Claim(CallAs):
+    claim: str
+    reason: str = ""
+    seconds: Seconds | None = None
+    queue: bool = False
+    wait: Seconds = 0
+
+    async def run(self, context: Context) -> Report:
+        caller = self.caller(context)
+        return await claim(caller, self.claim, self.reason, self.seconds, queue=self.queue, wait=self.wait)
+
+
+class Release(CallAs):
+    claim: str
+    force: bool = False
+
+    async def run(self, context: Context) -> Report:
+        if self.force:
+            self.require_owner(context, "Ending another's claim is for a person to do.")
+        return await release(self.caller(context), self.claim, force=self.force)
+
+
+class Claims(CallAs):
+    async def run(self, context: Context) -> Report:
+        return await survey(self.caller(context))
+
+
+async def claim(
+    caller: Caller, typed: str, reason: str, seconds: float | None, *, queue: bool = False, wait: float = 0
+) -> Report:
+    """With `queue` it keeps its place when it returns. A `wait` alone gives that up."""
+    node, requester = caller.node, caller.node.claim_requester
+    caller.require_own_mailbox()
+    machine, name = await _find(node, typed)
+    length = seconds or (limits.SESSION_CLAIM if caller.session else limits.CLAIM)
+    if length > limits.LONGEST_CLAIM:
+        raise Refused("bad_claim", f"A claim lasts up to {limits.LONGEST_CLAIM // limits.DAY} days. It can be renewed.")
+    claim_request = ClaimRequest(
+        action="queue" if queue or wait else "take",
+        name=name,
+        agent=caller.mailbox,
+        reason=one_line(reason, limits.REASON_CHARACTERS, "A claim's reason"),
+        seconds=math.ceil(length),
+    )
+    await caller.open_mailbox()
+    earlier = await node.world.database.run(claims.find_intent, machine, name, caller.mailbox)
+    queue = queue or bool(earlier and not earlier.given_up and wait)  # a place that it had already is kept
+    with (
+        _saying_why(node, machine, f"{name} was not granted"),
+        requester.turns.watch((machine, name, caller.mailbox)) as turn,
+    ):
+        if not node.routes.exists(machine):
+            raise Refused("no_route")
+        ruling = await requester.take(machine, claim_request, of_session=bool(caller.session))
+        deadline = anyio.current_time() + wait
+        try:
+            while ruling.state == "waiting" and (turn.take() or await turn.wait(deadline - anyio.current_time())):
+                ruling = await requester.take(machine, claim_request, of_session=bool(caller.session))
+        finally:
+            if ruling.state == "waiting" and not queue and wait:
+                ruling = ruling.model_copy(update={"state": "taken"})
+                if intent := await node.world.database.run(claims.find_intent, machine, name, caller.mailbox):
+                    await requester.give_up(intent)
+    if ruling.state == "too_many_claims":
+        limit = f"{limits.CLAIMS} claims and places in queues, and {limits.CLAIMS_SHARE} for any one machine"
+        raise Refused(ruling.state, f"{node.members.name(machine)} is at its limit of {limit}. Release some.")
+    report = _of_ruling(node, machine, name, ruling)
+    return {**report, "summary": _claimed_in_words(report, caller)}
+
+
+async def release(caller: Caller, typed: str, *, force: bool = False) -> Report:
+    node = caller.node
+    caller.require_own_mailbox()
+    machine, name = await _find(node, typed)
+    if force and machine != node.members.me:
+        raise Refused("not_yours", f"Only the owner of {node.members.name(machine)} can do that, there.")
+    with _saying_why(node, machine, f"{name} was not released"):
+        if force:
+            ruling: Ruling | None = await node.claim_channel.ask(machine, ClaimRequest(action="break", name=name))
+        else:
+            ruling = await node.claim_requester.release(machine, name, caller.mailbox)
+    report = _of_ruling(node, machine, name, ruling or Ruling(state="releasing"))
+    if report["state"] == "not_held":
+        whose = f"{report['holder']} holds it" if report["holder"] else "Nobody holds it"
+        raise Refused("not_held", f"{report['name']} is not yours to release. {whose}.")
+    later = f"{node.members.name(machine)} can't be reached. {report['name']} is released as soon as it can be."
+    return {**report, "summary": f"Released {report['name']}." if ruling else later}
+
+
+async def survey(caller: Caller) -> Report:
+    caller.require_mesh()
+    node, members = caller.node, caller.node.members
+    machines, rulings = sorted([members.me, *members.others], key=members.name), dict[bytes, Ruling]()
+
+    async def ask(machine: bytes) -> None:
+        with suppress(Refused):
+            rulings[machine] = await node.claim_channel.ask(machine, ClaimRequest(action="list"))
+
+    await node.dialler.settled()
+    async with anyio.create_task_group() as tasks:
+        for machine in machines:
+            tasks.start_soon(ask, machine)
+    return {
+        "claims": [_of_standing(node, key, each) for key in machines if key in rulings for each in rulings[key].claims],
+        "unreachable": [members.name(machine) for machine in machines if machine not in rulings],
+    }
+
+
+async def _find(node: Node, typed: str) -> tuple[bytes, str]:
+    members = node.members
+    members.require_membership()
+    name, machine = parse_claim(typed)
+    if not machine and members.others:
+        raise Refused(
+            "bad_claim", f"Say which machine decides it, such as {name}@{members.own_name}. All must name the same."
+        )
+    await node.dialler.settled()
+    machine = machine and (await with_mesh_name(node, f"claim@{machine}")).partition("@")[2]
+    return members.now.find(machine_name(machine)) if machine else members.me, name
+
+
+@contextmanager
+def _saying_why(node: Node, machine: bytes, outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        name = node.members.name(machine)
+        if refusal.reason == "needs_upgrade":
+            raise Refused(refusal.reason, f"{name} needs a newer meshnode for claims, so {outcome}.") from refusal
+        if refusal.reason == "store_failed":
+            raise Refused(refusal.reason, f"A disk is full or failing, here or on {name}, so {outcome}.") from refusal
+        raise Refused("unreachable", f"{name}, which decides it, can't be reached, so {outcome}.") from refusal
+
+
+def _of_ruling(node: Node, machine: bytes, name: str, ruling: Ruling) -> Report:
+    standing = next((each for each in ruling.claims if each.name == name), Standing(name=name))
+    return {**_of_standing(node, machine, standing), "state": ruling.state}
+
+
+def _of_standing(node: Node, machine: bytes, standing: Standing) -> Report:
+    def address(party: Party) -> str:
+        return f"{party.agent}@{node.members.name(party.machine)}"
+
+    return {
+        "name": f"{standing.name}@{node.members.name(machine)}",
+        "holder": address(standing.holder) if standing.holder else None,
+        "reason": standing.reason,
+        "expires_in_seconds": standing.remaining if standing.holder else None,
+        "waiting": list(map(address, standing.waiting)),
+    }
+
+
+def _claimed_in_words(claim: Report, caller: Caller) -> str:
+    length = age_in_words(claim["expires_in_seconds"] or 0)
+    if claim["state"] == "granted":
+        ends = ", or until this session ends" if caller.session else ""
+        return f"You hold {claim['name']} for {length}{ends}. Release it when you are done."
+    taken = f"{claim['name']} is held by {claim['holder']}, for up to {length} more."
+    if claim["state"] == "waiting":
+        told = "You will be woken" if caller.can_be_woken else "Your inbox gets a notice"
+        return f"{taken} You are in the queue of {len(claim['waiting'])}. {told} when it is your turn."
+    return taken

@@ -1,0 +1,91 @@
+"""Calls that look back at mail.
+
+Threads and searches. They consume nothing, and a reader sees only its own mail; the owner is None.
+"""
+
+from sqlite3 import Connection
+from typing import Annotated
+
+from pydantic import Field
+
+from meshnode.core import limits
+from meshnode.node.calls import reports
+from meshnode.node.calls.addressing import find_id
+from meshnode.node.calls.base import CallAs, Context
+from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
+from meshnode.store import history
+from meshnode.store.history import Entry
+from meshnode.store.inbox import Message
+from meshnode.store.search import excerpt
+from meshnode.store.sent import Sent
+from meshnode.thin.errors import Refused
+
+
+class Thread(CallAs):
+    id: str
+
+    async def run(self, context: Context) -> Report:
+        return await thread(context.node, await _reader(self, context), self.id, limits.TERMINAL_PAGE_CHARACTERS)
+
+
+class Search(CallAs):
+    words: str
+    count: Annotated[int, Field(gt=0, le=limits.LISTED)] = 20
+
+    async def run(self, context: Context) -> Report:
+        return await search(context.node, await _reader(self, context), self.words, self.count)
+
+
+async def _reader(call: CallAs, context: Context) -> str | None:
+    """None for the owner, who sees every mailbox."""
+    if call.is_owners(context):
+        return None
+    caller = call.caller(context)
+    await caller.clear_to_look_back()
+    return caller.mailbox
+
+
+async def thread(node: Node, reader: str | None, typed_id: str, characters: int, only: Message | None = None) -> Report:
+    """Its newest messages, as many as fit. `only` is a request that the thread must have."""
+    database = node.world.database
+    message_id = await find_id(database, typed_id, "inbox", "sent")
+
+    def newest(db: Connection) -> tuple[list[Entry], int]:
+        ids, room, entries = history.thread(db, message_id, reader), characters, list[Entry]()
+        if only and only.id not in ids:
+            return [], 0
+        if only and only.principal == "guest":
+            ids = [each for each in ids if _is_known_to(only.sender, history.entry(db, each, reader))]
+        for entry in filter(None, (history.entry(db, each, reader) for each in reversed(ids))):
+            room -= len(entry.text) + limits.LABEL_CHARACTERS * (1 + len(entry.labels.files))
+            if entries and room < 0:
+                break
+            entries.append(entry)
+        return entries[::-1], len(ids) - len(entries)
+
+    entries, earlier = await database.run(newest)
+    if not entries:
+        raise Refused("no_such_message", "That message is not yours to see.")
+    return {"messages": [reports.of_entry(node, entry) for entry in entries], "earlier": earlier}
+
+
+def _is_known_to(guest: bytes, entry: Entry | None) -> bool:
+    """A thread may branch off to members, and may have replies that the owner has kept back."""
+    if isinstance(entry, Sent):
+        return entry.recipient == guest and entry.state in ("delivered", "read")
+    return bool(entry and entry.sender == guest and not entry.is_notice)
+
+
+async def search(node: Node, reader: str | None, words: str, count: int) -> Report:
+    """The newest first."""
+    found: dict[bytes, Report] = {}
+    async with node.search_index.matches(words) as matches:
+        while len(found) <= count and (ids := await matches()):
+            for message_id in ids:
+                if len(found) > count:
+                    break
+                if entry := await node.world.database.read_only(history.entry, message_id, reader):
+                    report = reports.of_entry(node, entry)
+                    found[message_id] = {**report, "text": excerpt(entry.text, words)}
+    return {"messages": list(found.values())[:count], "more": len(found) > count}

@@ -1,0 +1,152 @@
+"""Calls that let mail start a session."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from meshnode.clients import registry
+from meshnode.clients.runs import runner
+from meshnode.core.addresses import HUMAN, POSTMASTER, agent_name, machine_name, parse_address
+from meshnode.core.grants import Grant, Sender
+from meshnode.core.wire import check_own
+from meshnode.hosting.process import attach_command
+from meshnode.node.calls.base import CallAs, Context, HexPath
+from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
+from meshnode.store import runs, totals
+from meshnode.thin.errors import Refused
+from meshnode.thin.files import lies_in
+from meshnode.thin.home import Home
+
+_OWNERS = "What mail may start here is for a person to decide."
+_PRIVATE = (".ssh", ".gnupg", ".aws", ".claude", ".codex", ".gemini")
+_LATEST_RUNS = 10
+
+
+class Host(CallAs):
+    mailbox: str
+    program: HexPath
+    folder: HexPath
+    config_dir: HexPath | None = None
+    senders: list[str] = []
+    environment: dict[str, Annotated[str, AfterValidator(os.fsencode)]] = {}
+    terms: dict[str, Any]  # the grant's plain fields
+    preview: bool = False
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        node = context.node
+        mailbox = _own_agent(node, self.mailbox)
+        if mailbox in (HUMAN, POSTMASTER):
+            raise Refused("reserved_name", f"{mailbox} is not an agent. Choose another name.")
+        grant = self._grant(node)
+        _check_client(grant)
+        _check_folder(grant, context.home)
+        _check_limited(node, grant)
+        if grant.fork and not await node.grants.conversation_to_fork(grant):
+            raise Refused("no_session", f"{grant.fork} has had no {grant.client} session here. Open one first.")
+        earlier = node.grants.by_mailbox.get(mailbox)
+        if not self.preview:
+            await node.grants.grant(mailbox, grant)
+        unread = await node.world.database.run(totals.of, "readable", mailbox)
+        return {
+            **_of_grant(node, mailbox, grant),
+            "unread": unread,
+            "replaces": earlier and _of_grant(node, mailbox, earlier),
+        }
+
+    def _grant(self, node: Node) -> Grant:
+        paths = {"program": self.program, "folder": self.folder, "config_dir": self.config_dir}
+        fields = self.terms | {name: bytes.fromhex(path) for name, path in paths.items() if path}
+        fields["environment"] = self.environment
+        fields["senders"] = [_sender(node, each) for each in self.senders]
+        fields["fork"] = agent_name(str(fields["fork"])) if fields.get("fork") else None
+        return check_own(Grant, fields, "bad_grant")
+
+
+class Unhost(CallAs):
+    mailbox: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        grants, mailbox = context.node.grants, _own_agent(context.node, self.mailbox)
+        if mailbox not in grants.by_mailbox:
+            raise Refused("not_hosted", f"{mailbox} is not hosted. `meshnode host` lists what is.")
+        stopped = sum(run.granted == mailbox for run in grants.running.values())
+        await grants.revoke(mailbox)
+        return {"agent": mailbox, "stopped": stopped}
+
+
+class Hosted(CallAs):
+    async def run(self, context: Context) -> Report:
+        node, grants = context.node, context.node.grants
+        latest = await node.world.database.run(runs.latest, max(_LATEST_RUNS, len(grants.running)))
+        return {
+            "hosted": [_of_grant(node, mailbox, grant) for mailbox, grant in sorted(grants.by_mailbox.items())],
+            "runs": [
+                {
+                    "id": run.id.hex(),
+                    "agent": run.mailbox,
+                    "from": run.address,
+                    "started_at": round(run.started_at),
+                    "outcome": run.outcome or "running",
+                    "attach": attach_command(run.mailbox)
+                    if run.outcome == "interactive" and node.sessions.at(run.mailbox)
+                    else None,
+                }
+                for run in latest
+            ],
+        }
+
+
+def _own_agent(node: Node, typed: str) -> str:
+    agent, machine = parse_address(typed)
+    if machine not in (None, node.members.own_name):
+        raise Refused("bad_grant", f"Only the owner of {machine} can host an agent there.")
+    return node.mailboxes.current(agent)
+
+
+def _sender(node: Node, typed: str) -> Sender:
+    agent, machine = parse_address(typed) if "@" in typed else (None, machine_name(typed))
+    return Sender(machine=node.members.now.find(machine or ""), agent=agent)
+
+
+def _check_client(grant: Grant) -> None:
+    if grant.client not in (known := registry.names()):
+        raise Refused("bad_grant", f"No client is named {grant.client}. There are {', '.join(known)}.")
+
+
+def _check_folder(grant: Grant, home: Home) -> None:
+    folder = Path(os.fsdecode(grant.folder)).resolve()
+    account = [Path(os.fsdecode(grant.config_dir))] if grant.config_dir else []
+    for private in (Path(home.path), *account, *(Path.home() / name for name in _PRIVATE)):
+        if lies_in(private, folder) or lies_in(folder, private):
+            raise Refused(
+                "bad_folder", f"A run in {folder} could read {private}, where keys are kept. Choose a project's folder."
+            )
+
+
+def _check_limited(node: Node, grant: Grant) -> None:
+    members = node.members
+    others = {sender.machine for sender in grant.senders} - {members.me}
+    limited = sorted(members.name(key) for key in others if members.now.members[key].role != "full")
+    if limited and not grant.trusts_limited and (why := runner(grant.client).unconfined(grant.access)):
+        raise Refused("unconfined", f"{why} So {', '.join(limited)}, being limited, needs --allow-unconfined.")
+
+
+def _of_grant(node: Node, mailbox: str, grant: Grant) -> Report:
+    members = node.members
+    senders = [f"{each.agent}@" * bool(each.agent) + members.name(each.machine) for each in grant.senders]
+    return {
+        "address": f"{mailbox}@{members.own_name}",
+        "folder": os.fsdecode(grant.folder),
+        "config_dir": os.fsdecode(grant.config_dir) if grant.config_dir else None,
+        "from": senders,
+        "environment": sorted(grant.environment),  # never their values
+        "needs_approval": grant.access == "full" and not node.world.preferences.trust_members,
+        "unconfined": runner(grant.client).unconfined(grant.access),
+        **grant.model_dump(include={"client", "access", "instruction", "fork", "interactive"}),
+        **grant.model_dump(include={"seconds", "at_once", "per_hour"}),
+    }

@@ -1,0 +1,205 @@
+"""The owner's controls over sessions and the node.
+
+Calls about all that waits for the owner: mail that has come, mail that would leave, and would-be guests.
+"""
+
+import os
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from meshnode.core import limits
+from meshnode.core.addresses import agent_name, machine_name
+from meshnode.core.controls import DEFAULT_INSTRUCTION, AttachMode, Reach
+from meshnode.core.envelopes import ID_BYTES
+from meshnode.core.identity import digest
+from meshnode.core.sharing import Contact
+from meshnode.core.texts import one_line
+from meshnode.core.wire import Word
+from meshnode.node.calls import reports
+from meshnode.node.calls.addressing import id_digits
+from meshnode.node.calls.base import CallAs, Context, HexPath
+from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
+from meshnode.store import inbox, owner
+from meshnode.store.inbox import Message
+from meshnode.store.owner import Whose
+from meshnode.store.sent import Sent
+from meshnode.thin.errors import Refused
+
+_OWNERS = "That is for this machine's owner to decide."
+
+
+class Allow(CallAs):
+    folder: HexPath | None = None  # or only list
+    attachment: Reach | None = None  # or remove
+    strict: bool = False
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        controls = context.node.controls
+        if self.folder:
+            folder = bytes.fromhex(self.folder)
+            if not (self.attachment or folder in controls.folder_rules):
+                raise Refused("no_such_rule", f"{os.fsdecode(folder)} has no rule. See `meshnode allow --list`.")
+            await controls.rule(folder, AttachMode(self.attachment, self.strict) if self.attachment else None)
+        rules = [
+            {"folder": os.fsdecode(folder), "attachment": rule.reach, "strict": rule.strict}
+            for folder, rule in sorted(controls.folder_rules.items())
+        ]
+        return {"rules": rules, "otherwise": controls.attach_mode(None, None).reach}
+
+
+class Instruct(CallAs):
+    sender: str | None = None  # or everyone
+    text: str | None = None  # or only list; empty removes
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, "A standing instruction is the user's own word.")
+        node = context.node
+        if self.text is not None:
+            text = one_line(self.text, limits.STANDING_CHARACTERS, "A standing instruction")
+            await node.controls.instruct(self._whose(node), text)
+            node.journal.note("grant", f"the standing instruction for {_named(node, self._whose(node))} has changed")
+        known = {(b"", ""): DEFAULT_INSTRUCTION} | node.controls.instructions
+        return {"instructions": [{"from": _named(node, whose), "text": text} for whose, text in sorted(known.items())]}
+
+    def _whose(self, node: Node) -> Whose:
+        if not self.sender:
+            return b"", ""
+        agent, at, machine = self.sender.rpartition("@")
+        return node.directory.find(machine_name(machine)), agent_name(agent) if at else ""
+
+
+class NotePreference(CallAs):
+    setting: Word
+    on: bool
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        context.node.journal.note("control", f"{self.setting} is turned {'on' if self.on else 'off'}")
+        await context.node.journal.flush()
+        return {}
+
+
+class Pause(CallAs):
+    off: bool
+    guests_only: bool = False
+
+    async def run(self, context: Context) -> Report:
+        node = context.node
+        if not self.off:  # anyone may pull the brake
+            self.require_owner(context, _OWNERS)
+        await node.controls.switch(off=self.off, guests_only=self.guests_only)
+        if self.guests_only and not self.off:
+            await node.holds.release_for("guests_off")
+        return {"paused": node.controls.paused, "guests_off": node.controls.guests_off}
+
+
+class Log(CallAs):
+    count: Annotated[int, Field(gt=0, le=limits.JOURNAL_LINES)] = 50
+    event: Word | None = None
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, "The log is for a person to read.")
+        await context.node.journal.flush()
+        lines = await context.node.world.database.run(owner.latest_lines, self.count, self.event)
+        return {"events": [line._asdict() for line in lines]}
+
+
+def _named(node: Node, whose: Whose) -> str:
+    machine, agent = whose
+    return f"{agent}@" * bool(agent) + node.directory.name(machine) if machine else "everyone"
+
+
+_HELD_IS_OWNERS = "Held mail is for a person to see and release."
+
+
+@dataclass
+class _Waiting:
+    """Each by the id that the owner names it with."""
+
+    messages: dict[str, Message]
+    replies: dict[str, Sent]
+    pairings: dict[str, Contact]
+
+    @classmethod
+    async def at(cls, node: Node) -> "_Waiting":
+        return cls(
+            {message.id.hex(): message for message in await node.world.database.run(inbox.held)},
+            {each.approval.hex(): message for each, message in await node.approvals.listed()},
+            {digest("pairing", guest.key, ID_BYTES).hex(): guest for guest in node.shares.pending()},
+        )
+
+    def only(self, typed_ids: list[str] | None) -> "_Waiting":
+        """With none given, all but the pairings: a code has to be compared."""
+        if typed_ids is None:
+            return _Waiting(self.messages, self.replies, {})
+        ids = set(map(self._find, typed_ids))
+        return _Waiting(
+            {key: each for key, each in self.messages.items() if key in ids},
+            {key: each for key, each in self.replies.items() if key in ids},
+            {key: each for key, each in self.pairings.items() if key in ids},
+        )
+
+    def report(self, node: Node) -> Report:
+        return {
+            "messages": [{**reports.of_message(node, each), "reason": each.reason} for each in self.messages.values()],
+            "replies": [_of_reply(node, approval, message) for approval, message in self.replies.items()],
+            "pairings": [
+                {"id": key, "guest": guest.name, "share": guest.share.hex(), "code": guest.code}
+                for key, guest in self.pairings.items()
+            ],
+        }
+
+    def _find(self, typed: str) -> str:
+        code = "".join(typed.replace("-", " ").split())
+        found = [key for key, guest in self.pairings.items() if code in (guest.code, guest.share.hex())]
+        digits = "" if found else id_digits(typed)
+        found = found or [key for key in (*self.messages, *self.replies, *self.pairings) if key.startswith(digits)]
+        if len(found) > 1:
+            raise Refused("ambiguous_id", f"More than one id starts with {digits or code}. Give all of it.")
+        if not found:
+            differ = " If that is a guest's code, it differs from ours: deny that guest." if self.pairings else ""
+            raise Refused("not_held", f"{digits} is not held. `meshnode held` lists what is.{differ}")
+        return found[0]
+
+
+class Held(CallAs):
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _HELD_IS_OWNERS)
+        return (await _Waiting.at(context.node)).report(context.node)
+
+
+class Approve(CallAs):
+    ids: list[str] | None = None
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _HELD_IS_OWNERS)
+        node = context.node
+        chosen = (await _Waiting.at(node)).only(self.ids)
+        await node.shares.confirm(list(chosen.pairings.values()), accepted=True)
+        await node.holds.release(list(chosen.messages.values()), approved=True)
+        await node.approvals.settle(list(chosen.replies.values()), "queued")
+        return chosen.report(node)
+
+
+class Deny(CallAs):
+    ids: list[str] | None = None
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _HELD_IS_OWNERS)
+        node = context.node
+        chosen = (await _Waiting.at(node)).only(self.ids)
+        await node.shares.confirm(list(chosen.pairings.values()), accepted=False)
+        await node.holds.deny(list(chosen.messages.values()))
+        await node.approvals.settle(list(chosen.replies.values()), "refused", "not_approved")
+        return chosen.report(node)
+
+
+def _of_reply(node: Node, approval: str, message: Sent) -> Report:
+    report = reports.of_entry(node, message)
+    for file in report["files"]:
+        file["path"] = node.world.files.path_of(message.id, file["name"])
+    return {**report, "id": approval, "message_id": message.id.hex()}

@@ -1,0 +1,206 @@
+"""Calls that share agents with guests, and that make this machine a guest."""
+
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+from pydantic import BaseModel
+
+from meshnode.clients.runs import runner
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN, POSTMASTER, machine_name, name_for_host, near_matches, parse_address
+from meshnode.core.endpoints import all_are_local, typed_endpoint
+from meshnode.core.identity import Card
+from meshnode.core.sharing import Share, link_of, parse_link
+from meshnode.core.texts import one_line
+from meshnode.core.wire import decode
+from meshnode.node.calls.base import CallAs, Context, Seconds
+from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
+from meshnode.thin.errors import Refused
+
+_OWNERS = "Who may reach this machine is for a person to decide."
+
+
+class _Terms(BaseModel):
+    """As the owner has typed them. What is left out stays as it is."""
+
+    name: str | None = None
+    description: str | None = None
+    instruction: str | None = None
+    agents: list[str] | None = None
+    addresses: list[str] | None = None
+    reusable: bool | None = None
+    auto_reply: bool | None = None
+    same_access: bool | None = None
+
+    def tidied(self, node: Node) -> dict[str, Any]:
+        tidiers: dict[str, Callable[[Any], object]] = {
+            "name": _hyphenated,
+            "description": lambda typed: one_line(typed, limits.DESCRIPTION_CHARACTERS, "A description"),
+            "instruction": lambda typed: one_line(typed, limits.STANDING_CHARACTERS, "A standing instruction"),
+            "agents": lambda typed: list(dict.fromkeys(_own_agent(node, each) for each in typed)),
+            "addresses": lambda typed: list(map(typed_endpoint, typed)),
+        }
+        return {name: tidiers.get(name, bool)(typed) for name, typed in self if typed is not None}
+
+
+class MakeShare(CallAs):
+    terms: _Terms
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        node, terms = context.node, self.terms.tidied(context.node)
+        terms.setdefault("name", name_for_host(next(iter(terms.get("agents", ())), "")))
+        share, code = await node.shares.make(**terms)
+        return {**_of_share(node, share), "link": link_of(code)}
+
+
+class Rotate(CallAs):
+    id: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        shares = context.node.shares
+        context.node.controls.require_unpaused()
+        share, code = await shares.rotate(shares.find(self.id))
+        return {**_of_share(context.node, share), "link": link_of(code)}
+
+
+class Revoke(CallAs):
+    id: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        shares = context.node.shares
+        report = _of_share(context.node, share := shares.find(self.id))
+        hosts = context.node.contacts.hosts
+        still_hosts = [hosts[guest.key].name for guest in await shares.revoke(share) if guest.key in hosts]
+        return {**report, "still_hosts": still_hosts}
+
+
+class Shares(CallAs):
+    id: str | None = None
+    terms: _Terms = _Terms()
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        node, shares = context.node, context.node.shares
+        listed = [shares.find(self.id)] if self.id else list(node.contacts.shares.values())
+        if self.id and self.terms.model_fields_set:
+            listed = [await shares.edit(listed[0], **self.terms.tidied(node))]
+        return {"shares": [_of_share(node, share) for share in listed], "guests_off": node.controls.guests_off}
+
+
+class Look(CallAs):
+    link: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        offer = await context.node.as_guest.look(parse_link(self.link))
+        return {
+            "name": decode(Card, offer.card.body).name,
+            "description": offer.description,
+            "agents": [profile.agent for profile in offer.agents],
+        }
+
+
+class Add(CallAs):
+    link: str
+    known_as: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        host = await context.node.as_guest.add(parse_link(self.link), _hyphenated(self.known_as))
+        return _of_host(context.node, host.key)
+
+
+class AwaitConfirmation(CallAs):
+    known_as: str
+    wait: Seconds = 0
+
+    async def run(self, context: Context) -> Report:
+        node = context.node
+        key = node.as_guest.named(_hyphenated(self.known_as)).key
+        with node.as_guest.news.watch(key) as news, anyio.move_on_after(self.wait):
+            while (host := node.contacts.hosts.get(key)) and host.state == "pending":
+                await news.wait()
+        return _of_host(node, key)
+
+
+class Forget(CallAs):
+    known_as: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        return {"name": (await context.node.as_guest.forget(_hyphenated(self.known_as))).name}
+
+
+def _hyphenated(typed: str) -> str:
+    return machine_name("-".join(typed.split()))
+
+
+def _own_agent(node: Node, typed: str) -> str:
+    agent, machine = parse_address(typed)
+    if machine not in (None, node.members.own_name):
+        raise Refused("bad_share", f"Only this machine's agents can be shared. Run `meshnode share` on {machine}.")
+    if agent == POSTMASTER or node.mailboxes.current(agent) not in node.mailboxes.folders:
+        near = "".join(f" Did you mean {each}?" for each in near_matches(agent, node.mailboxes.folders)[:1])
+        raise Refused("no_such_mailbox", f"There is no agent named {agent} here. Open or host it first.{near}")
+    return agent
+
+
+def _of_share(node: Node, share: Share) -> Report:
+    now, endpoints = node.world.clock.wall(), node.shares.endpoints(share)
+    guests = [
+        {
+            "name": guest.name,
+            "state": guest.state,
+            "online": bool(node.outside_links.to(guest.key, "guest")),
+            "last_seen_seconds": max(0, round(now - guest.seen_at)),
+        }
+        for guest in node.contacts.guests_of(share)
+    ]
+    return {
+        "id": share.id.hex(),
+        **share.model_dump(include={"name", "description", "agents", "instruction"}),
+        **share.model_dump(include={"reusable", "auto_reply", "same_access"}),
+        "open": share.is_open(now),
+        "endpoints": endpoints,
+        "guests": guests,
+        "warnings": _warnings(node, share, endpoints),
+    }
+
+
+def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
+    warnings = []
+    if all_are_local(endpoints):
+        warnings.append(
+            "All of this machine's addresses are local, so only a guest on the same network can reach it. "
+            "Share the machine through Tailscale, or add a tunnel's address with --address."
+        )
+    if node.controls.guests_off:
+        warnings.append("Guests are turned off. `meshnode resume --guests` turns them on.")
+    for agent in share.agents:
+        if agent != HUMAN and (grant := node.grants.by_mailbox.get(node.mailboxes.current(agent))):
+            why = runner(grant.client).unconfined(grant.access if share.same_access else "read")
+            if why and not grant.trusts_limited:
+                warnings.append(
+                    f"{why} So a guest starts no run of {agent}, unless it is hosted with --allow-unconfined."
+                )
+            else:
+                warnings.append(f"A guest's mail starts runs of {agent}, which are billed to you.")
+                warnings += [f"Those runs know all that the session {grant.fork} has seen."] if grant.fork else []
+    return warnings
+
+
+def _of_host(node: Node, key: bytes) -> Report:
+    if not (host := node.contacts.hosts.get(key)):
+        raise Refused("no_such_host", "It has just been forgotten.")
+    return {
+        "name": host.name,
+        "description": host.description,
+        "agents": [f"{agent}@{host.name}" for agent in host.agents],
+        "code": host.code,
+        "status": node.directory.status(key),
+    }

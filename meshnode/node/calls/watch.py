@@ -1,0 +1,261 @@
+"""Calls by `meshnode watch`.
+
+One look at the mesh.
+
+A message in one line, with the same fields whichever way it went.
+
+What is stuck, and why. That which waits for the owner comes first.
+
+One message's way from its writing to where it stands now, as far as this machine knows of it.
+"""
+
+from dataclasses import asdict
+
+from meshnode.core import limits
+from meshnode.core.addresses import HUMAN
+from meshnode.core.rosters import Presence
+from meshnode.core.wording import HOLDS
+from meshnode.node.calls import reports
+from meshnode.node.calls.addressing import find_id
+from meshnode.node.calls.base import CallAs, Context
+from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
+from meshnode.store import history, sent
+from meshnode.store.history import Headline, Step
+from meshnode.store.inbox import Message
+from meshnode.store.sent import Sent
+from meshnode.thin.errors import Refused
+
+_OWNERS = "`watch` shows everyone's mail, held mail too, and so is for a person."
+
+
+class Overview(CallAs):
+    """Given the revision that the caller has, it answers once there is news."""
+
+    after: int | None = None
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        node = context.node
+        if self.after is None:
+            await node.dialler.settled()
+        else:
+            await node.activity.wait_past(self.after)
+        await node.paths.measure()
+        return await snapshot(node)
+
+
+class Journey(CallAs):
+    id: str
+
+    async def run(self, context: Context) -> Report:
+        self.require_owner(context, _OWNERS)
+        return await journey(context.node, await find_id(context.node.world.database, self.id, "inbox", "sent"))
+
+
+async def snapshot(node: Node) -> Report:
+    revision = node.activity.revision  # taken first, so that a change during the look brings another
+    messages, waiting = await _newest_messages(node), await stuck(node)
+    peers = reports.of_peers(node)
+    paths = {node.directory.name(key): _path_to(node, key) for key in node.directory.everyone()}
+    no_path = {"path": None, "round_trip_ms": None}
+    return {
+        "revision": revision,
+        "name": node.members.own_name,
+        "paused": node.controls.paused,
+        "guests_off": node.controls.guests_off,
+        "alarms": [asdict(alarm) for alarm in node.alarms.current()],
+        "machines": [{**machine, **paths.get(machine["name"], no_path)} for machine in peers["machines"]],
+        "agents": peers["agents"],
+        "messages": messages,
+        "stuck": waiting,
+    }
+
+
+def _path_to(node: Node, machine: bytes) -> Report:
+    seconds = node.paths.round_trips.get(machine)
+    return {"path": node.paths.kind(machine), "round_trip_ms": None if seconds is None else round(seconds * 1000, 1)}
+
+
+async def _newest_messages(node: Node) -> list[Report]:
+    """Mail between two agents of this machine is given once, as it was received."""
+    outgoing, received = await node.world.database.run(
+        lambda db: (sent.latest(db, None, limits.WATCHED), history.newest_received(db))
+    )
+    lines = {each.id: (each.sent_at, _headline_of_sent(node, each)) for each in outgoing}
+    lines |= {each.id: (each.born_at, _headline_of_received(node, each)) for each in received}
+    return [line for _, line in sorted(lines.values(), key=lambda pair: -pair[0])][: limits.WATCHED]
+
+
+def _headline_of_received(node: Node, message: Headline) -> Report:
+    recipient = f"{message.mailbox}@{node.members.own_name}"
+    line = _line(node, message.id, message.sender, recipient, message.state, message.born_at, message.start)
+    return {**line, "outgoing": False, "notice": bool(message.is_notice)}
+
+
+def _headline_of_sent(node: Node, message: Sent) -> Report:
+    sender = f"{message.from_agent}@{node.members.own_name}"
+    line = _line(node, message.id, sender, message.address, message.state, message.sent_at, message.text)
+    return {**line, "outgoing": True, "notice": False}
+
+
+def age(node: Node, at: float) -> int:
+    return max(0, round(node.world.clock.wall() - at))
+
+
+def _line(node: Node, message_id: bytes, sender: str, recipient: str, state: str, at: float, text: str) -> Report:
+    return {
+        "id": message_id.hex(),
+        "from": sender,
+        "to": recipient,
+        "state": state,
+        "age_seconds": age(node, at),
+        "first_line": text[: limits.HEADLINE_CHARACTERS].strip().partition("\n")[0].rstrip(),
+    }
+
+
+_NOT_READING = {
+    "paused": "This machine is paused.",
+    "closed": "No session is open, so it waits for the next one.",
+    "awaiting_approval": "Its session is stopped at a permission prompt.",
+    "unresponsive": "Its session has been woken several times, and has not read its mail. Try `meshnode doctor`.",
+}
+
+
+async def stuck(node: Node) -> list[Report]:
+    me = node.members.me
+    held, unread, unsettled, carried = await node.world.database.run(
+        lambda db: (
+            history.oldest_held(db),
+            history.oldest_unread(db),
+            history.unsettled(db, me),
+            history.carried(db, me),
+        )
+    )
+    unapproved = await node.approvals.listed()
+    items = []
+    for guest in node.shares.pending():
+        why = f"{guest.name} wants to be a guest. Ask whether its screen shows {guest.code}."
+        items.append(_item("pairing", why, approval=guest.code, machine=guest.name))
+    for each in held:
+        items.append(_item("held", why_held(each.reason), _headline_of_received(node, each), each.id.hex()))
+    for waiting, message in unapproved:
+        why = "It leaves once you approve it, within an hour of its writing."
+        items.append(_item("unapproved", why, _headline_of_sent(node, message), waiting.approval.hex()))
+    for message in unsettled:
+        if message.reason != "awaiting_approval" and _is_late(node, message):
+            items.append(_item("outgoing", node.transit.describe(message), _headline_of_sent(node, message)))
+    for oldest, count in unread:
+        presence = node.policy.presence(oldest.mailbox)
+        if not _will_read(presence) or age(node, oldest.born_at) > limits.SLOW_TO_READ:
+            others = f" It is the oldest of {count:,} there." if count > 1 else ""
+            items.append(_item("unread", why_unread(presence) + others, _headline_of_received(node, oldest)))
+    for recipient, count in carried.items():
+        name, some = node.members.name(recipient), f"{count:,} messages" if count > 1 else "a message"
+        if not node.transit.is_online(recipient):
+            items.append(_item("carried", f"This machine carries {some} for {name}, until that is on.", machine=name))
+    return items
+
+
+def why_held(reason: str | None) -> str:
+    return f"It waits for your approval, since {HOLDS.get(reason or '', reason)}."
+
+
+def why_unread(presence: Presence) -> str:
+    if presence.agent == HUMAN:
+        return "It is for you, and counts as read once you run `meshnode inbox`."
+    if presence.state == "closed" and presence.wakeable:
+        return "No session is open. Mail may start one, if its sender is allowed to."
+    if presence.state in _NOT_READING:
+        return _NOT_READING[presence.state]
+    if not _will_read(presence):
+        return "Its session can't be woken, and will see it only when it checks its inbox."
+    return "Its session has yet to read it."
+
+
+def _is_late(node: Node, message: Sent) -> bool:
+    waited, presence = age(node, message.sent_at), node.transit.presence_at(message)
+    if message.state == "delivered":
+        return waited > limits.SLOW_TO_READ or not (presence and _will_read(presence))
+    return message.state != "queued" or not presence or waited > limits.RELAY_AFTER
+
+
+def _will_read(presence: Presence) -> bool:
+    if presence.agent == HUMAN or presence.state in ("paused", "awaiting_approval", "unresponsive"):
+        return presence.state == "listening"
+    return presence.wakeable or presence.state == "listening"
+
+
+def _item(
+    kind: str, why: str, message: Report | None = None, approval: str | None = None, machine: str | None = None
+) -> Report:
+    """`approval` is what `approve` and `deny` take, if the owner has a say."""
+    return {"kind": kind, "why": why, "message": message, "approval": approval, "machine": machine}
+
+
+# `there` is the recipient's machine, and `by` the one that took the step or brought word of it.
+_OF_OUR_MAIL = {
+    "relayed": "{by} took a sealed copy to carry",
+    "declined": "{by} would not carry a copy",
+    "delivered": "it is in the mailbox on {there}",
+    "held": "{there} holds it back",
+    "read": "{agent} has read it",
+    "refused": "{there} would not take it",
+    "cancelled": "{there} has taken it back",
+}
+
+
+async def journey(node: Node, message_id: bytes) -> Report:
+    entry, steps, read_at = await node.world.database.run(
+        lambda db: (
+            history.entry(db, message_id, None),
+            history.steps_of(db, message_id),
+            history.read_at(db, message_id),
+        )
+    )
+    if entry is None:
+        raise Refused("no_such_message", "That message is no longer here: it was denied, cancelled or pruned.")
+    if isinstance(entry, Sent):
+        told, standing = _steps_of_sent(node, entry, steps), node.transit.describe(entry)
+    else:
+        told, standing = _steps_of_received(node, entry, steps, read_at), _standing_here(node, entry)
+    return {"message": reports.of_entry(node, entry), "steps": told, "summary": standing}
+
+
+def _steps_of_sent(node: Node, message: Sent, steps: list[Step]) -> list[Report]:
+    told = {("queued", f"saved on {node.members.own_name}"): message.sent_at}
+    for step in steps:
+        by = node.directory.name(step.machine)
+        detail = _OF_OUR_MAIL.get(step.step, "").format(by=by, there=message.to_machine, agent=message.to_agent)
+        is_second_hand = step.step not in ("relayed", "declined") and step.machine != message.recipient
+        told.setdefault((step.step, f"{detail}; the receipt came by {by}" if is_second_hand else detail), step.at)
+    lines = [_step(name, at, detail) for (name, detail), at in told.items()]
+    return lines if any(line["step"] == message.state for line in lines) else [*lines, _step(message.state, None, "")]
+
+
+def _steps_of_received(node: Node, message: Message, steps: list[Step], read_at: float | None) -> list[Report]:
+    here, lines = node.members.own_name, [_step("queued", message.born_at, f"written on {message.from_machine}")]
+    arrival = next((step for step in steps if step.step in ("arrived", "delivered")), None)
+    if arrival and arrival.machine != message.sender:
+        lines.append(_step("relayed", None, f"{node.directory.name(arrival.machine)} brought it, sealed"))
+    lines.append(_step("delivered", arrival.at if arrival else None, f"it is in the mailbox on {here}"))
+    if message.state == "held":
+        lines.append(_step("held", None, f"{here} holds it back"))
+    if message.state == "read":
+        lines.append(_step("read", read_at, f"{message.mailbox} has read it"))
+    return lines
+
+
+def _standing_here(node: Node, message: Message) -> str:
+    if message.state == "read":
+        return f"Read by {message.mailbox}@{node.members.own_name}."
+    if message.state == "held":
+        return why_held(message.reason)
+    if message.quiet:
+        return "Not read yet. It wakes nobody, and is seen with the next mail that is read here."
+    return f"Not read yet. {why_unread(node.policy.presence(message.mailbox))}"
+
+
+def _step(name: str, at: float | None, detail: str) -> Report:
+    """`at` is when this machine learnt of it, if that is known."""
+    return {"step": name, "at": at, "detail": detail}

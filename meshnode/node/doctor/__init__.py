@@ -1,1 +1,0 @@
-"""What the running node can find wrong with itself, for `meshnode doctor`."""

@@ -1,0 +1,174 @@
+"""The control socket. A connection makes one call, and hanging up cancels it."""
+
+import json
+import logging
+import os
+from typing import Any, TypeVar
+
+import anyio
+from anyio.abc import ByteStream, TaskStatus
+from pydantic import BaseModel, ValidationError
+
+from meshnode import __version__
+from meshnode.core.wire import describe
+from meshnode.net.tls import accept_for_ever
+from meshnode.node.calls import (
+    agents,
+    claims,
+    doctor,
+    history,
+    hosting,
+    links,
+    mail,
+    mesh,
+    owner,
+    sessions,
+    sharing,
+    watch,
+)
+from meshnode.node.calls.base import Call, Context, StatedOrigin
+from meshnode.node.lines import Lines
+from meshnode.node.mcp.connection import PipeConnection
+from meshnode.node.node import Node
+from meshnode.node.settings import Settings
+from meshnode.thin.control import FLUSHED
+from meshnode.thin.errors import Refused, first_cause
+from meshnode.thin.home import Home
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=BaseModel)
+
+CALLS: dict[str, type[Call]] = {
+    "send": mail.Send,
+    "send_labelled": mail.SendLabelled,
+    "send_typed": mail.SendTyped,
+    "progress": mail.Progress,
+    "await_mail": mail.AwaitMail,
+    "inbox": mail.Inbox,
+    "sent": mail.Sent,
+    "cancel": mail.Cancel,
+    "thread": history.Thread,
+    "search": history.Search,
+    "peers": agents.Peers,
+    "describe": agents.Describe,
+    "retire": agents.Retire,
+    "suggest": agents.Suggest,
+    "claim": claims.Claim,
+    "release": claims.Release,
+    "claims": claims.Claims,
+    "session": sessions.SessionEvent,
+    "session_end": sessions.SessionEnd,
+    "wait": sessions.Wait,
+    "choose": sessions.Choose,
+    "attach": sessions.Attach,
+    "sessions": sessions.Sessions,
+    "glance": sessions.Glance,
+    "allow": owner.Allow,
+    "instruct": owner.Instruct,
+    "note_preference": owner.NotePreference,
+    "pause": owner.Pause,
+    "log": owner.Log,
+    "held": owner.Held,
+    "approve": owner.Approve,
+    "deny": owner.Deny,
+    "host": hosting.Host,
+    "unhost": hosting.Unhost,
+    "hosted": hosting.Hosted,
+    "share": sharing.MakeShare,
+    "rotate": sharing.Rotate,
+    "revoke": sharing.Revoke,
+    "shares": sharing.Shares,
+    "look": sharing.Look,
+    "add": sharing.Add,
+    "await_confirmation": sharing.AwaitConfirmation,
+    "forget": sharing.Forget,
+    "link": links.MakeLink,
+    "links": links.Links,
+    "revoke_link": links.RevokeLink,
+    "await_link_answers": links.AwaitLinkAnswers,
+    "status": mesh.Status,
+    "doctor": doctor.Doctor,
+    "join": mesh.Join,
+    "remove": mesh.Remove,
+    "leave": mesh.Leave,
+    "invite": mesh.Invite,
+    "invites": mesh.Invites,
+    "revoke_invite": mesh.RevokeInvite,
+    "addresses": mesh.Addresses,
+    "network_checks": doctor.NetworkChecks,
+    "fetch_code": mesh.FetchCode,
+    "overview": watch.Overview,
+    "journey": watch.Journey,
+}
+
+
+class ControlServer:
+    def __init__(self, node: Node, home: Home, settings: Settings) -> None:
+        self._node = node
+        self._home = home
+        self._settings = settings
+
+    async def serve(self, *, task_status: TaskStatus[None]) -> None:
+        """The working folder is the one for the socket."""
+        async with await anyio.create_unix_listener(os.path.basename(self._home.socket), mode=0o600) as listener:
+            task_status.started()
+            await accept_for_ever(listener, self._handle)
+
+    async def _handle(self, stream: ByteStream) -> None:
+        async with stream:
+            lines = Lines(stream)
+            try:
+                if (line := await lines.receive()) is not None:
+                    await self._dispatch(parse_call(line), lines)
+            except* Refused as refusals:
+                refusal = first_cause(refusals)
+                await lines.answer(error={"reason": getattr(refusal, "reason", ""), "message": str(refusal)})
+            except* Exception:
+                log.exception("a control call failed")
+                message = f"The node has met a fault of its own. See {self._home.log}."
+                await lines.answer(error={"reason": "internal", "message": message})
+
+    async def _dispatch(self, fields: dict[str, Any], lines: Lines) -> None:
+        if fields["call"] == "mcp":
+            origin = checked(StatedOrigin, fields.get("origin")).checked()
+            await PipeConnection(self._node, self._home, origin, lines).serve()
+        elif fields["call"] in CALLS:
+            await self._run(checked(CALLS[fields["call"]], fields), lines)
+        else:
+            raise Refused(
+                "unknown_call",
+                f"The running node is version {__version__}, which can't do that. Run `meshnode down`, then `up`.",
+            )
+
+    async def _run(self, call: Call, lines: Lines) -> None:
+        context, shown = Context(self._node, self._home, self._settings), False
+
+        async def answer() -> None:
+            await lines.answer(result=await call.run(context))
+
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(answer)
+                shown = await lines.receive() == FLUSHED
+                tasks.cancel_scope.cancel()
+        finally:
+            if context.caller:
+                await context.caller.settle(shown=shown)
+
+
+def parse_call(line: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise Refused("malformed", "A call is one line of JSON.") from error
+    if not isinstance(fields, dict) or not isinstance(fields.get("call"), str):
+        raise Refused("malformed", "A call is an object with the field `call`.")
+    return fields
+
+
+def checked(model: type[M], fields: object) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise Refused("malformed", describe(error)) from error
