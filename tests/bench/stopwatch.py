@@ -8,7 +8,7 @@ from pathlib import Path
 
 # A message's way, in order: what has been done by the time that this node calls that function.
 STOPS = [
-    ("The sender's pipe", "sender", "meshnode.node.mcp.showings:PendingReads.opened"),
+    ("The sender's pipe", "sender", "meshnode.node.mcp.connection:PendingReads.opened"),
     ("The MCP SDK takes the call in", "sender", "meshnode.node.calls.caller:Caller.send"),
     ("Addressing, sealing and signing", "sender", "meshnode.store.database:Database.run"),
     ("The sender's statements", "sender", "meshnode.store.database:_Disk.commit"),

@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 from meshnode.core import limits, membership
-from meshnode.node.mcp.arguments import InboxArguments
+from meshnode.node.mcp.tools import InboxArguments
 from meshnode.store import schema
 from meshnode.store.database import open_database
 from meshnode.thin.control import LINE_BYTES, Connection

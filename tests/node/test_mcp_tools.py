@@ -12,7 +12,7 @@ from mcp import Client, StdioServerParameters
 from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION
 from meshnode.core.texts import fenced, standing_instructions
-from meshnode.node.mcp.arguments import InboxArguments, Invocation
+from meshnode.node.mcp.tools import InboxArguments, Invocation
 from tests.support.pipes import PipeClient, id_in, mail_in
 from tests.support.shared_mesh import fresh_name, presence, state_of
 from tests.support.waiting import eventually

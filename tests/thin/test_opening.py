@@ -9,8 +9,8 @@ from mcp_types import version
 
 from meshnode.core import limits
 from meshnode.node.mcp import sdk
-from meshnode.node.mcp.arguments import ClaimArguments, InboxArguments, PeersArguments, SendArguments
 from meshnode.node.mcp.pages import Result
+from meshnode.node.mcp.tools import ClaimArguments, InboxArguments, PeersArguments, SendArguments
 from meshnode.thin import pipe
 from meshnode.thin.pipe import STAMP
 from meshnode.thin.tools import INSTRUCTIONS, TOOLS

@@ -14,8 +14,8 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
 from meshnode import __version__
-from meshnode.node.mcp.arguments import Invocation
 from meshnode.node.mcp.pages import Result
+from meshnode.node.mcp.tools import Invocation
 from meshnode.runtime.jobs import Signal
 from meshnode.thin.errors import Refused
 from meshnode.thin.tools import INSTRUCTIONS, TOOLS
