@@ -62,6 +62,30 @@ def digests_of(data: bytes) -> bytes:
     return b"".join(hashlib.sha256(view[at : at + SEGMENT]).digest()[:_DIGEST] for at in range(0, len(data), SEGMENT))
 
 
+class Digester:
+    """Works out the digests of a stream from its pieces, which need not end where segments do."""
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._digests = bytearray()
+        self._segment = hashlib.sha256()
+
+    def add(self, piece: bytes) -> None:
+        rest = memoryview(piece)
+        while rest:
+            room = SEGMENT - self._size % SEGMENT
+            part, rest = rest[:room], rest[room:]
+            self._segment.update(part)
+            self._size += len(part)
+            if len(part) == room:
+                self._digests += self._segment.digest()[:_DIGEST]
+                self._segment = hashlib.sha256()
+
+    def attachments(self) -> Attachments:
+        last = self._segment.digest()[:_DIGEST] if self._size % SEGMENT else b""
+        return Attachments(size=self._size, digests=bytes(self._digests) + last)
+
+
 class Cipher:
     """Encrypts or decrypts one stream, from its start.
 

@@ -130,10 +130,7 @@ LAPSE_INTERVAL = HOUR
 ONE_OFF_LIFETIME = 30 * MINUTE  # long enough to paste the link, and too short for a chat's history to leak it
 ONE_OFF_ANSWER_TIME = HOUR  # time to answer after opening; a long turn of an agent fits
 ONE_OFF_READERS = 20  # for one `link` command, which prints a line and a prompt for each
-ONE_OFFS_OPEN, ONE_OFF_STORE_BYTES = (
-    100,
-    256 * MIB,
-)  # links that wait to be opened, and the size of their copies on disk
+ONE_OFFS_OPEN, ONE_OFF_STORE_BYTES = 100, 256 * MIB  # unopened links, and the size of their copies on disk
 ONE_OFF_DOWNLOAD = 10 * MINUTE  # the largest file at 350 kbit/s
 ONE_OFF_UPLOAD = MINUTE  # the longest answer at 35 kbit/s
 ONE_OFF_PRINTED_BYTES = 8000  # a longer file is saved: an agent's shell may cut output, and the link works only once
@@ -185,10 +182,8 @@ MDNS_CHECK = 6  # how long `doctor` listens; time for the first three queries
 AHEAD_OF_TAILNET = 2  # local addresses tried first, so that stale ones cost the tailnet little time
 
 # Tailscale
-TAILNET_POLL, TAILNET_POLL_RARELY = (
-    10,
-    5 * MINUTE,
-)  # each poll starts a process, so it is rare if interfaces show changes
+TAILNET_POLL = 10  # between checks of its status, each of which starts a process
+TAILNET_POLL_RARELY = 5 * MINUTE  # the same when it has an interface, which shows changes by itself
 TAILSCALE_TIMEOUT = 10  # its command waits up to 5 s for a daemon that seems to be starting
 SWEEP_GAP, SWEEP_AT_ONCE = 0.1, 8  # the pause between probes, and probes at once: gentle on a company's tailnet
 SWEEP_AGAIN_FIRST, SWEEP_AGAIN_LONGEST = 2, 6 * HOUR  # pause before retrying a silent device, and any other device
@@ -206,9 +201,7 @@ DOCTOR_NODE = 10  # time for the node to say that it runs
 DOCTOR_WAIT = 5  # time for a member to answer, a bell to bring a waiter, or a pipe to reconnect
 DOCTOR_DIAL = 15  # time for every address of a member to be tried
 DOCTOR_POLL = 0.1
-CLOCK_SKEW = (
-    2 * MINUTE
-)  # `doctor` reports a larger difference; it loses no mail, but a synced clock is never so far off
+CLOCK_SKEW = 2 * MINUTE  # a larger difference is reported: it loses no mail, but no synced clock is so far off
 DISK_RESERVE = 100 * MIB  # free space for the store's journal, the log and a few hundred long messages
 
 # Housekeeping

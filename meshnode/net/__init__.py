@@ -1,1 +1,1 @@
-"""Frames, links, and the ways of finding other machines."""
+"""Connects machines: frames, links, TLS, the transports that carry them, and the finders that discover addresses."""

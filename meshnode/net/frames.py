@@ -1,13 +1,13 @@
-"""Everything that one node says to another on a link, and who may say it.
+"""Defines everything that one node says to another, who may say it, and how it is framed on a stream.
 
-What an `Ask` can hold. Each is answered with an `Outcome`, and only once its effect is on disk.
-
-Frames on a byte stream: four bytes of length, then that much CBOR.
+A connection carries frames. The frame `Ask` holds a `Request`, which is answered with an `Outcome` only once its effect
+is on disk. docs/protocol.md has the order in which they are sent.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, TypeVar
 
+import cbor2
 from anyio.abc import ByteStream
 from pydantic import Field
 
@@ -17,23 +17,40 @@ from meshnode.core.identity import Signed
 from meshnode.core.rosters import Profile
 from meshnode.core.sharing import Description, Endpoints
 from meshnode.core.wire import Count, Key, Wire, Word, check, encode, unpack
+from meshnode.net.streams import RECEIVE_BYTES
 from meshnode.thin.errors import Refused
 
-Principal = Literal["member", "joiner", "visitor", "guest", "host"]  # a visitor has come to pair
+# Who is at the other end. A joiner holds an invite, and a visitor holds a share's link and has come to pair.
+Principal = Literal["member", "joiner", "visitor", "guest", "host"]
+
+_ONE_BATCH = Field(max_length=limits.BATCH_ITEMS)
+
+_LONG_BYTES = b"\x5a"  # in CBOR, starts a byte string whose length takes four bytes
 
 
 class Tagged(Wire):
+    """A structure that is sent with its `kind`, by which the receiver knows how to decode it."""
+
     kind: ClassVar[str]
+    payload: ClassVar[str | None] = None  # the name of a field of bytes that can be large
 
     def pack(self) -> bytes:
-        return encode(self, kind=self.kind)
+        return b"".join(self.packed_parts())
+
+    def packed_parts(self) -> tuple[bytes, bytes]:
+        """Return the CBOR in two parts. A large payload is the second, which spares it the encoder's copies."""
+        if not self.payload or len(payload := getattr(self, self.payload)) < 2**16:
+            return encode(self, kind=self.kind), b""
+        fields = {**self.model_dump(exclude_defaults=True, exclude={self.payload}), "kind": self.kind}
+        # The map ends with the payload's name and an empty value, whose one byte gives way to the real value's head.
+        return cbor2.dumps({**fields, self.payload: b""})[:-1] + _LONG_BYTES + len(payload).to_bytes(4), payload
 
 
 T = TypeVar("T", bound=Tagged)
 
 
 def parse(data: bytes, kinds: Mapping[str, type[T]]) -> T | None:
-    """None for a kind that a later release has added."""
+    """Decode a frame or a request. Return None for a kind that a later release has added."""
     fields = unpack(data)
     if not isinstance(fields, dict) or not isinstance(fields.get("kind"), str):
         raise Refused("malformed", "a frame is a map with a kind")
@@ -42,10 +59,12 @@ def parse(data: bytes, kinds: Mapping[str, type[T]]) -> T | None:
 
 
 class Frame(Tagged):
-    pass
+    """The base of all that is sent directly on a connection."""
 
 
 class Challenge(Frame):
+    """Opens the handshake: the listener's versions, and a nonce for the dialler to sign."""
+
     kind = "challenge"
     versions: list[Count]
     features: list[Word] = []
@@ -53,36 +72,46 @@ class Challenge(Frame):
 
 
 class Hello(Frame):
+    """Answers a `Challenge` with the dialler's proof of who it is."""
+
     kind = "hello"
     proof: Signed
     records: list[Signed] = []  # the dialler's chain of admissions
-    digest: bytes = b""  # of all its records
+    digest: bytes = b""  # of all the dialler's records
 
 
 class Welcome(Frame):
+    """Accepts a dialler. For a member, `digest` names a set of records that the listener has."""
+
     kind = "welcome"
     digest: bytes = b""
 
 
 class Refusal(Frame):
+    """Turns a dialler away, and says why."""
+
     kind = "refusal"
     reason: Word
-    records: list[Signed] = []  # for an ex-member, those that make it one
+    records: list[Signed] = []  # for an ex-member, the records that prove its removal
 
 
 class Join(Frame):
+    """Asks an inviter to redeem an invite for the machine with this card."""
+
     kind = "join"
     secret: Annotated[bytes, Field(max_length=64)]
     card: Signed
 
 
 class Joined(Frame):
+    """Ends a join, once the mesh's records have been sent."""
+
     kind = "joined"
     discovery_secret: Key
 
 
 class Knock(Frame):
-    """With no card it only asks what the link is for."""
+    """Asks a host to pair. Without a card, it only asks what the link offers."""
 
     kind = "knock"
     secret: Annotated[bytes, Field(max_length=64)]
@@ -91,7 +120,7 @@ class Knock(Frame):
 
 
 class Offer(Frame):
-    """All that a guest learns of its host."""
+    """Describes a share. This is all that a guest learns about its host."""
 
     kind = "offer"
     card: Signed
@@ -104,33 +133,41 @@ class Offer(Frame):
 
 
 class Reveal(Frame):
+    """Shows the nonce that a `Knock` has committed to."""
+
     kind = "reveal"
     nonce: Key
 
 
 class Run(Frame):
-    """First on a link. The id is new at each start of a node, and so tells a clone from a second link."""
+    """Opens a link between members. The id is new at each start of a node, which tells a clone from a second link."""
 
     kind = "run"
     id: Annotated[bytes, Field(max_length=32)]
 
 
 class Records(Frame):
+    """Carries membership records."""
+
     kind = "records"
     records: list[Signed] = []
-    more: bool = False  # a set is weighed whole, so that a removal isn't split from what makes it count
+    more: bool = False  # more follow; a set is merged whole, so a removal is never split from what makes it count
 
 
 class Ping(Frame):
+    """Asks for a sign of life."""
+
     kind = "ping"
 
 
 class Pong(Frame):
+    """Gives a sign of life."""
+
     kind = "pong"
 
 
 class Reach(Frame):
-    """Changes to the set of machines that the speaker has a link to."""
+    """Reports changes to the set of machines that the speaker has a link to."""
 
     kind = "reach"
     gained: list[Key] = []
@@ -138,19 +175,26 @@ class Reach(Frame):
 
 
 class News(Frame):
+    """Carries a machine's roster."""
+
     kind = "news"
     roster: Signed
 
 
 class Ask(Frame):
+    """Carries an encoded `Request`. Its `Answer` has the same number."""
+
     kind = "ask"
+    payload = "request"
     number: Count
     request: bytes
-    onward_to: Key | None = None  # asks the hearer to pass it through
-    passed: bool = False  # it is another machine's request, not the speaker's
+    onward_to: Key | None = None  # asks the hearer to pass the request on to this machine
+    passed: bool = False  # the request is another machine's, not the speaker's
 
 
 class Answer(Frame):
+    """Carries the encoded `Outcome` of an `Ask`, or the reason why it was refused."""
+
     kind = "answer"
     number: Count
     outcome: bytes = b""
@@ -159,7 +203,7 @@ class Answer(Frame):
 
 FRAMES = {frame.kind: frame for frame in Frame.__subclasses__()}
 
-# After the handshake.
+# The frames that each principal may send after the handshake.
 MAY_SEND: dict[Principal, tuple[type[Frame], ...]] = {
     "member": (Run, Records, Ping, Pong, Reach, News, Ask, Answer),
     "joiner": (Join,),
@@ -170,6 +214,7 @@ MAY_SEND: dict[Principal, tuple[type[Frame], ...]] = {
 
 
 def record_frames(records: Iterable[Signed]) -> Iterator[Records]:
+    """Split records into frames that are not too large. All but the last have `more` set."""
     batch: list[Signed] = []
     size = 0
     for record in records:
@@ -181,16 +226,15 @@ def record_frames(records: Iterable[Signed]) -> Iterator[Records]:
     yield Records(records=batch)
 
 
-_ONE_BATCH = Field(max_length=limits.BATCH_ITEMS)
-
-
 class Request(Tagged):
-    # Whether it can come through a third machine: so only if all that it holds is signed.
+    """The base of all that an `Ask` can hold."""
+
+    # Whether a third machine may pass it on. That is safe only if all that it holds is signed.
     passes_through: ClassVar[bool] = False
 
 
 class Deliver(Request):
-    """To the recipient. The outcome holds its receipts."""
+    """Hands envelopes to their recipient. The outcome holds the receipts."""
 
     kind = "deliver"
     passes_through = True
@@ -198,7 +242,10 @@ class Deliver(Request):
 
 
 class Slips(Request):
-    """To their addressee, whose outcome acknowledges the receipts among them, or to a relay."""
+    """Hands signed receipts to their addressee, or to a relay. The protocol calls them `slips`.
+
+    The addressee's outcome holds its acknowledgements.
+    """
 
     kind = "slips"
     passes_through = True
@@ -206,21 +253,24 @@ class Slips(Request):
 
 
 class Hold(Request):
-    """From the sender to a relay."""
+    """Asks a relay to keep copies of the sender's envelopes, and to deliver them."""
 
     kind = "hold"
     parcels: Annotated[list[Parcel], _ONE_BATCH]
 
 
 class Release(Request):
-    """From the sender to a relay."""
+    """Tells a relay to drop its copies of the sender's envelopes."""
 
     kind = "release"
     ids: Annotated[list[MessageId], _ONE_BATCH]
 
 
 class Consign(Request):
-    """Ahead of a `Deliver` or `Hold` of an envelope with cargo. The outcome says how much of that is there."""
+    """Announces an envelope's attachments, ahead of its `Deliver` or `Hold`.
+
+    The outcome says how many of their bytes are there already.
+    """
 
     kind = "consign"
     passes_through = True
@@ -228,9 +278,10 @@ class Consign(Request):
 
 
 class Chunk(Request):
-    """More of it. The signed envelope has its digests."""
+    """Carries part of the attachments that a `Consign` has announced. The envelope has the digests to check it by."""
 
     kind = "chunk"
+    payload = "data"
     passes_through = True
     id: MessageId
     offset: Count
@@ -238,7 +289,7 @@ class Chunk(Request):
 
 
 class Confide(Request):
-    """A signed note about a claim. The outcome holds the note that answers it."""
+    """Carries a signed note about a claim. The outcome holds the note that answers it."""
 
     kind = "confide"
     passes_through = True
@@ -246,12 +297,14 @@ class Confide(Request):
 
 
 class FetchCode(Request):
-    """For the code that the other runs. Only the link vouches for the answer, so it never passes through."""
+    """Asks for the code that the other machine runs. Only the link vouches for the answer, so it is never passed on."""
 
     kind = "fetch_code"
 
 
 class PackedCode(Wire):
+    """A release as a wheel, with the versions of its libraries."""
+
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
     version: Annotated[str, Field(pattern=r"^[0-9][0-9a-z.+]{0,39}$")]
     wheel: bytes
@@ -259,28 +312,35 @@ class PackedCode(Wire):
 
 
 class Twins(Request):
-    """To each run of a machine that has more than one link to us: whether two are known to be alive."""
+    """Checks for a clone. It goes to each running node that has a link to us under the same key.
+
+    With `seen`, it tells them that two are known to be alive.
+    """
 
     kind = "twins"
     seen: bool = False
 
 
 class Enquiry(Request):
-    """For the other's vitals."""
+    """Asks for the other machine's `Vitals`."""
 
     kind = "enquiry"
 
 
 class Vitals(Wire):
+    """A machine's clock and version, which `doctor` compares with our own."""
+
     clock: Count  # in seconds
     version: Annotated[str, Field(pattern=r"^[0-9][0-9a-z.+]{0,39}$")]
-    code: Annotated[str, Field(max_length=64)] | None = None  # tells apart two states of one version
+    code: Annotated[str, Field(max_length=64)] | None = None  # a hash of its source
 
 
 class Outcome(Wire):
+    """The result of a request. Each kind of request fills in only some of the fields."""
+
     slips: Annotated[list[Signed], _ONE_BATCH] = Field(default_factory=list)
     declined: Annotated[list[Word | None], _ONE_BATCH] = Field(default_factory=list)  # why each parcel was not taken
-    have: Count = 0  # bytes of cargo
+    have: Count = 0  # how many bytes of the attachments are there
     note: Signed | None = None
     code: PackedCode | None = None
     vitals: Vitals | None = None
@@ -291,32 +351,44 @@ FROM_OUTSIDERS = (Deliver, Slips, Consign, Chunk)  # all that a guest or a host 
 
 
 def framed(frame: Frame) -> bytes:
-    body = frame.pack()
-    return len(body).to_bytes(4) + body
+    """Return a frame as it goes on a stream: four bytes of length, then its CBOR."""
+    head, payload = frame.packed_parts()
+    return b"".join([(len(head) + len(payload)).to_bytes(4), head, payload])
 
 
 class FrameStream:
-    def __init__(self, stream: ByteStream) -> None:
+    """Sends and receives frames on a byte stream. `limit` is the size of the largest frame that it accepts."""
+
+    def __init__(self, stream: ByteStream, limit: int = limits.STRANGER_FRAME_BYTES) -> None:
         self.stream = stream
-        self.limit = limits.STRANGER_FRAME_BYTES  # raised once we know who is there
-        self.on_bytes: Callable[[bool], None] = lambda mid_frame: None
+        self.limit = limit
         self._buffer = bytearray()
 
     async def send(self, *frames: Frame) -> None:
         await self.stream.send(b"".join(map(framed, frames)))
 
-    async def receive(self) -> Frame:
+    async def receive(self, limit: int | None = None, on_bytes: Callable[[bool], None] | None = None) -> Frame:
+        """Return the next frame of a kind that this release knows.
+
+        `limit` overrides the stream's own. `on_bytes` is called whenever bytes arrive, with whether the frame still
+        lacks some.
+        """
+        limit, buffer = limit or self.limit, self._buffer
         while True:
-            size = int.from_bytes(await self._read(4))
-            if size > self.limit:
-                raise Refused("frame_too_large", f"a frame of {size} bytes is over the limit of {self.limit}")
-            if frame := parse(await self._read(size), FRAMES):
+            if len(buffer) < 4:
+                await self._fill(4, on_bytes)
+            size = int.from_bytes(buffer[:4])
+            if size > limit:
+                raise Refused("frame_too_large", f"a frame of {size} bytes is over the limit of {limit}")
+            if len(buffer) < 4 + size:
+                await self._fill(4 + size, on_bytes)
+            body = bytes(memoryview(buffer)[4 : 4 + size])
+            del buffer[: 4 + size]
+            if frame := parse(body, FRAMES):
                 return frame
 
-    async def _read(self, size: int) -> bytes:
-        while len(self._buffer) < size:
-            self._buffer += await self.stream.receive()
-            self.on_bytes(len(self._buffer) < size)
-        data = bytes(memoryview(self._buffer)[:size])
-        del self._buffer[:size]
-        return data
+    async def _fill(self, size: int, on_bytes: Callable[[bool], None] | None) -> None:
+        while (missing := size - len(self._buffer)) > 0:
+            self._buffer += await self.stream.receive(max(missing, RECEIVE_BYTES))
+            if on_bytes:
+                on_bytes(len(self._buffer) < size)

@@ -1,4 +1,4 @@
-"""How a dialler proves who it is. The listener has already done so, with its TLS key."""
+"""Runs the handshake in which a dialler proves who it is. The listener has already done so, with its TLS key."""
 
 from typing import ClassVar, TypeVar
 
@@ -13,7 +13,10 @@ F = TypeVar("F", bound=Frame)
 
 
 class Proof(Statement):
-    """The listener's TLS key and nonce tie it to one connection, so it can't be replayed or passed on."""
+    """A dialler's signed statement of who it is.
+
+    The listener's TLS key and nonce tie it to one connection, so it can't be replayed or passed on.
+    """
 
     label: ClassVar[str] = "link"
 
@@ -32,7 +35,7 @@ class Proof(Statement):
 
 
 class TurnedAway(Refused):
-    """The other end has sent a refusal."""
+    """The other end has sent a `Refusal`. `records` holds the evidence that came with it."""
 
     def __init__(self, refusal: Refusal) -> None:
         super().__init__(refusal.reason)
@@ -40,6 +43,7 @@ class TurnedAway(Refused):
 
 
 async def expect(frames: FrameStream, model: type[F]) -> F:
+    """Receive the next frame, which must be of this kind. Raise `TurnedAway` if it is a refusal."""
     frame = await frames.receive()
     if isinstance(frame, Refusal):
         raise TurnedAway(frame)
@@ -57,6 +61,7 @@ async def prove(
     mesh: bytes = b"",
     listener: bytes = b"",
 ) -> Signed:
+    """Run the dialler's half: receive the challenge, and return the signed proof for a `Hello`."""
     challenge = await expect(frames, Challenge)
     common = set(VERSIONS).intersection(challenge.versions)
     if not common:
@@ -75,6 +80,7 @@ async def prove(
 
 
 async def challenge(frames: FrameStream, identity: Identity, nonce: bytes) -> tuple[Hello, Proof]:
+    """Run the listener's half: send the challenge, and return the dialler's `Hello` with its checked proof."""
     await frames.send(Challenge(versions=VERSIONS, features=sorted(FEATURES), nonce=nonce))
     hello = await expect(frames, Hello)
     proof = verify(Proof, hello.proof)

@@ -1,4 +1,4 @@
-"""Which of this machine's addresses are worth telling another machine."""
+"""Finds this machine's addresses that are worth telling another machine, and notices when they may have changed."""
 
 import ipaddress
 import re
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-# Loopback, and bridges to local containers and virtual machines. Every machine has the same addresses on them.
+# These are loopback and the bridges to local containers and virtual machines, whose addresses are the same everywhere.
 # macOS numbers those from bridge100; its bridge0 is Thunderbolt, which does lead to other machines.
 _INWARD = re.compile(r"lo\d*$|br-[0-9a-f]{12}$|bridge1\d\d$|docker|virbr|podman|cni|lxcbr|lxdbr|incusbr|vmnet|vboxnet")
 
@@ -16,7 +16,7 @@ _LINKS_AND_ADDRESSES = 0x111  # netlink's groups for links, and for IPv4 and IPv
 
 
 class Announcements:
-    """Linux tells of changes, which spares an idle node most of its looks at the interfaces."""
+    """Listens to Linux's reports of changed interfaces, so that an idle node needn't keep listing them."""
 
     def __init__(self) -> None:
         self._netlink: socket.socket | None = None
@@ -27,18 +27,21 @@ class Announcements:
                 self._netlink = netlink
 
     def rule_out_a_change(self) -> bool:
-        """Since the last call."""
+        """Return True only if it is certain that no interface has changed since the last call."""
         quiet = True
         try:
             while self._netlink and self._netlink.recv(1):
                 quiet = False
-        except OSError as error:  # any other says that there were more than it could hold
+        except OSError as error:  # any other error means that reports were lost
             return quiet and isinstance(error, BlockingIOError)
         return False
 
 
 def usable_addresses() -> list[str]:
-    """IPv4 first. A link-local IPv6 address is useless without its scope, which differs between machines."""
+    """Return the addresses at which another machine may reach this one, IPv4 first.
+
+    A link-local IPv6 address is left out. It is useless without its scope, which differs between machines.
+    """
     running = {name for name, stats in psutil.net_if_stats().items() if stats.isup}
     found = {
         ipaddress.ip_address(address.address)
@@ -52,7 +55,7 @@ def usable_addresses() -> list[str]:
 
 
 def assigned_ipv4() -> set[str]:
-    """On any interface, usable or not."""
+    """Return every IPv4 address of every interface, usable or not."""
     return {
         each.address
         for addresses in psutil.net_if_addrs().values()

@@ -13,11 +13,9 @@ from pydantic import Field
 from meshnode.core import limits
 from meshnode.core.endpoints import Endpoint
 from meshnode.core.wire import Key, Wire
+from meshnode.net.streams import BROKEN as BROKEN
 from meshnode.net.tailnet import Tailnet
 from meshnode.thin.errors import Refused
-
-# How a stream can end. `ssl.SSLError` and `TimeoutError` are kinds of `OSError`.
-BROKEN = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Dialled(NamedTuple):

@@ -7,19 +7,18 @@ A connection from which only so many bytes are taken, until we know who is there
 The real network: TLS 1.3 over TCP.
 """
 
+import asyncio
 import datetime
 import errno
 import logging
-import math
 import socket
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import anyio
-from anyio.abc import ByteStream, SocketListener
-from anyio.streams.tls import TLSAttribute, TLSStream
+from anyio.abc import ByteStream, SocketAttribute
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -29,6 +28,8 @@ from meshnode.core import limits
 from meshnode.core.endpoints import join_endpoint, lan_first, split_endpoint
 from meshnode.net.interfaces import Announcements, usable_addresses
 from meshnode.net.network import Dialled
+from meshnode.net.streams import Rationed as Rationed
+from meshnode.net.streams import StreamAttribute, TcpStream, TlsStream
 from meshnode.net.tailnet import Tailnet
 from meshnode.thin.errors import Refused
 
@@ -65,7 +66,11 @@ def _public_key(certificate: x509.Certificate) -> bytes:
     return certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
 
 
-async def accept_for_ever(listener: SocketListener, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
+class Accepting(Protocol):
+    async def accept(self) -> ByteStream: ...
+
+
+async def accept_for_ever(listener: Accepting, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
     async def contained(connection: ByteStream) -> None:
         try:
             await handle(connection)
@@ -79,35 +84,6 @@ async def accept_for_ever(listener: SocketListener, handle: Callable[[ByteStream
             except OSError as error:  # out of descriptors, or the caller has gone already
                 log.warning("could not accept a connection: %s", error.strerror)
                 await anyio.sleep(limits.RETRY_FIRST)
-
-
-class Rationed(ByteStream):
-    def __init__(self, connection: ByteStream, ration: int) -> None:
-        self._connection = connection
-        self._left: float = ration
-
-    def lift(self) -> None:
-        self._left = math.inf
-
-    async def receive(self, max_bytes: int = 65536) -> bytes:
-        if self._left <= 0:
-            raise Refused("too_much_from_a_stranger")
-        data = await self._connection.receive(int(min(max_bytes, self._left)))
-        self._left -= len(data)
-        return data
-
-    async def send(self, item: bytes) -> None:
-        await self._connection.send(item)
-
-    async def send_eof(self) -> None:
-        await self._connection.send_eof()
-
-    async def aclose(self) -> None:
-        await self._connection.aclose()
-
-    @property
-    def extra_attributes(self) -> Mapping[Any, Callable[[], Any]]:
-        return self._connection.extra_attributes
 
 
 ALPN = "meshnode/1"
@@ -144,7 +120,9 @@ class TlsNetwork:
 
     async def connect(self, host: str, port: int) -> ByteStream:
         try:
-            return await anyio.connect_tcp(host, port)
+            async with await anyio.connect_tcp(host, port) as found:
+                connected = found.extra(SocketAttribute.raw_socket).dup()
+            return await TcpStream.take_over(connected)
         except OSError as error:
             raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
 
@@ -154,22 +132,25 @@ class TlsNetwork:
         except (Refused, ValueError) as error:  # a peer's hint can have the right shape and still be no address
             raise OSError(errno.EINVAL, "not an address") from error
         try:
-            stream = await TLSStream.wrap(
-                connection, server_side=False, ssl_context=self._dialling, standard_compatible=False
-            )
-            return Dialled(stream, key_of_der(stream.extra(TLSAttribute.peer_certificate_binary) or b""), endpoint)
+            stream = TlsStream(connection, self._dialling, server_side=False)
+            return Dialled(stream, key_of_der(await stream.shake_hands()), endpoint)
         except BaseException:
             await anyio.aclose_forcefully(connection)
             raise
 
     async def serve(self, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
-        async with await SocketListener.from_socket(self._socket) as listener:
-            await accept_for_ever(listener, handle)
+        with self._socket:
+            self._socket.setblocking(False)
+            await accept_for_ever(self, handle)
+
+    async def accept(self) -> ByteStream:
+        await anyio.lowlevel.checkpoint()
+        return await TcpStream.take_over((await asyncio.get_running_loop().sock_accept(self._socket))[0])
 
     async def secure(self, connection: ByteStream) -> ByteStream:
-        return await TLSStream.wrap(
-            connection, server_side=True, ssl_context=self._listening, standard_compatible=False
-        )
+        stream = TlsStream(connection, self._listening, server_side=True)
+        await stream.shake_hands()
+        return stream
 
     async def changed(self) -> None:
         while True:
@@ -184,7 +165,7 @@ class TlsNetwork:
 
 def wants_download(stream: ByteStream) -> bool:
     """curl asks for HTTP, or for nothing."""
-    return stream.extra(TLSAttribute.alpn_protocol, ALPN) != ALPN
+    return stream.extra(StreamAttribute.alpn, ALPN) != ALPN
 
 
 def _context(protocol: int) -> ssl.SSLContext:

@@ -54,7 +54,7 @@ class ClaimIntent:
 
     machine: bytes
     name: str
-    agent: str  # its name when it claimed  # its # the agent's name at the time when it claimed
+    agent: str  # the agent's name at the time when it claimed
     of_session: bool = False  # the claim ends with the agent's session
     given_up: bool = False  # it is to be released, and the deciding machine has not been told yet
     notice: bytes | None = None  # the id of the notice that told the agent that its turn had come

@@ -1,28 +1,35 @@
-"""Reading and writing the files that the node keeps beside its database.
+"""Keeps attachments on disk, under their message's id, and has the functions that write any file durably.
 
-Files on disk, by their message's id: its cargo while it travels, and the files themselves once it is here.
+A message's encrypted stream is in the home's folder `cargo` while it travels. Once it has reached its recipient, its
+files are saved in `files`.
 """
 
 import os
 import shutil
 import stat
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from meshnode.core.attachments import SEGMENT, Attachments, Cipher, digests_of, safe_names
+from meshnode.core import limits
+from meshnode.core.attachments import SEGMENT, Attachments, Cipher, Digester, safe_names
 from meshnode.core.envelopes import AttachedFile
 from meshnode.core.texts import check_files
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 T = TypeVar("T")
-OffLoop = Callable[[Callable[[], Any]], Awaitable[Any]]  # calls a function where it holds nothing else up
+OffLoop = Callable[[Callable[[], Any]], Awaitable[Any]]  # runs a function off the event loop, as on a thread
+
+_PIECES_BEHIND = 4  # how far a background thread may lag, which bounds the memory that it takes
 
 
 async def attempt(off_loop: OffLoop, failure: str, work: Callable[[], T]) -> T:
+    """Run file work off the event loop. If the system fails it, refuse with a sentence that starts with `failure`."""
     try:
         result: T = await off_loop(work)
     except OSError as error:
@@ -31,6 +38,7 @@ async def attempt(off_loop: OffLoop, failure: str, work: Callable[[], T]) -> T:
 
 
 def open_ordinary(path: Path) -> BinaryIO:
+    """Open a user's file for reading. Refuse anything but a regular file."""
     try:
         # Opening a pipe would otherwise wait for its writer.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -44,6 +52,7 @@ def open_ordinary(path: Path) -> BinaryIO:
 
 @contextmanager
 def open_private(path: Path, mode: str) -> Iterator[Any]:
+    """Open a file that only this user can read, and make its folder if need be."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         yield file
@@ -51,6 +60,7 @@ def open_private(path: Path, mode: str) -> Iterator[Any]:
 
 @contextmanager
 def open_durable(path: Path, mode: str) -> Iterator[Any]:
+    """Open a file as `open_private` does. When the block ends, the file and its name are on disk."""
     with open_private(path, mode) as file:
         yield file
         file.flush()
@@ -59,7 +69,7 @@ def open_durable(path: Path, mode: str) -> Iterator[Any]:
 
 
 def sync_entry(path: Path) -> None:
-    """Its name in its folder, and that folder's own, since either may be new."""
+    """Sync a file's name in its folder, and that folder's name too, since either may be new."""
     for folder in (path.parent, path.parent.parent):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -69,92 +79,143 @@ def sync_entry(path: Path) -> None:
 
 
 class FileStore:
+    """The attachments on disk. Each method does its work off the event loop, apart from the two that list ids."""
+
     def __init__(self, home: Home, off_loop: OffLoop) -> None:
-        self._cargo, self._saved = Path(home.cargo), Path(home.files)
+        self._streams, self._saved = Path(home.cargo), Path(home.files)
         self.search_index = home.search_index
         self._off_loop = off_loop
+        _keep_freed_memory()
 
     def path_of(self, message_id: bytes, name: str) -> str:
         return str(self._saved / message_id.hex() / name)
 
     def attachment_ids(self) -> set[bytes]:
-        return _ids_in(self._cargo)
+        """Return the ids of the messages that have an encrypted stream here, whole or not."""
+        return _ids_in(self._streams)
 
     def saved_ids(self) -> set[bytes]:
+        """Return the ids of the messages whose files are saved here."""
         return _ids_in(self._saved)
 
     async def pack(
         self, message_id: bytes, key: bytes, sources: Sequence[Path]
     ) -> tuple[list[AttachedFile], Attachments]:
+        """Encrypt files into a message's stream on disk. Return their names and sizes, and the stream's digests."""
+
         def pack() -> tuple[list[AttachedFile], Attachments]:
-            cipher, sizes = Cipher(key), [0] * len(sources)
-            with open_durable(self._cargo / message_id.hex(), "w+b") as stream:
+            cipher, digester, sizes = Cipher(key), Digester(), [0] * len(sources)
+            with open_durable(self._stream_of(message_id), "wb") as stream, _in_background(digester.add) as digest:
                 for place, path in enumerate(sources):
                     with open_ordinary(path) as source:
                         for size, piece in cipher.seal_file(source.read):
                             sizes[place] += size
-                            check_files(len(sources), sum(sizes))  # it may be growing
-                            stream.write(piece)
-                stream.seek(0)
-                digests = b"".join(map(digests_of, iter(partial(stream.read, 16 * SEGMENT), b"")))
-                cargo = Attachments(size=stream.tell(), digests=digests)
+                            check_files(len(sources), sum(sizes))  # a file may grow while it is read
+                            digest(piece)
+                            _write_through(stream, piece)
             names = safe_names(path.name for path in sources)
-            return [AttachedFile(name=name, size=size) for name, size in zip(names, sizes, strict=True)], cargo
+            files = [AttachedFile(name=name, size=size) for name, size in zip(names, sizes, strict=True)]
+            return files, digester.attachments()
 
         return await self._do(pack)
 
-    async def sound_start(self, message_id: bytes, cargo: Attachments) -> int:
-        """How much of the cargo is here and right."""
+    async def sound_start(self, message_id: bytes, attachments: Attachments) -> int:
+        """Return how many bytes at the start of a message's stream are here and match their digests."""
 
         def measure() -> int:
             sound = 0
-            with suppress(FileNotFoundError), (self._cargo / message_id.hex()).open("rb") as stream:
-                while cargo.fits(sound, segment := stream.read(min(SEGMENT, cargo.size - sound))):
+            with suppress(FileNotFoundError), self._stream_of(message_id).open("rb") as stream:
+                while attachments.fits(sound, segment := stream.read(min(SEGMENT, attachments.size - sound))):
                     sound += len(segment)
-                os.fsync(stream.fileno())  # if it is whole, no further chunk will see to that
+                os.fsync(stream.fileno())  # if the stream is whole, no further chunk will sync it
             return sound
 
         return await self._do(measure)
 
     async def read(self, message_id: bytes, offset: int, size: int) -> bytes:
-        """Short or empty if it is not all there."""
+        """Return part of a message's stream. The result is short or empty if the stream is not all here."""
 
         def read() -> bytes:
-            with suppress(FileNotFoundError), (self._cargo / message_id.hex()).open("rb") as stream:
+            with suppress(FileNotFoundError), self._stream_of(message_id).open("rb") as stream:
                 stream.seek(offset)
                 return stream.read(size)
             return b""
 
         return await self._do(read)
 
-    async def append(self, message_id: bytes, cargo: Attachments, offset: int, data: bytes, *, durably: bool) -> None:
+    async def append(
+        self, message_id: bytes, attachments: Attachments, offset: int, data: bytes, *, durably: bool
+    ) -> None:
+        """Check a chunk against its digests, and store it as the end of the stream. With `durably`, sync it."""
+
         def append() -> None:
-            if not cargo.fits(offset, data):
+            if not attachments.fits(offset, data):
                 raise Refused("bad_chunk")
-            with (open_durable if durably else open_private)(self._cargo / message_id.hex(), "ab") as stream:
+            with (open_durable if durably else open_private)(self._stream_of(message_id), "ab") as stream:
                 stream.truncate(offset)
-                stream.write(data)
+                _write_through(stream, data)
 
         await self._do(append)
 
     async def unpack(self, message_id: bytes, key: bytes, files: Sequence[AttachedFile]) -> None:
+        """Decrypt a message's stream, and save its files durably."""
+
         def unpack() -> None:
             cipher = Cipher(key)
-            with (self._cargo / message_id.hex()).open("rb") as stream:
+            with self._stream_of(message_id).open("rb") as stream:
                 for file in files:
-                    with open_durable(Path(self.path_of(message_id, file.name)), "wb") as saved:
-                        saved.writelines(cipher.open_file(stream.read, file.size))
+                    path = Path(self.path_of(message_id, file.name))
+                    with open_durable(path, "wb") as saved, _in_background(partial(_write_through, saved)) as write:
+                        for piece in cipher.open_file(stream.read, file.size):
+                            write(piece)
 
         await self._do(unpack)
 
     async def drop_attachments(self, message_id: bytes) -> None:
-        await self._do(partial((self._cargo / message_id.hex()).unlink, missing_ok=True))
+        await self._do(partial(self._stream_of(message_id).unlink, missing_ok=True))
 
     async def drop_saved(self, message_id: bytes) -> None:
         await self._do(partial(shutil.rmtree, self._saved / message_id.hex(), ignore_errors=True))
 
+    def _stream_of(self, message_id: bytes) -> Path:
+        return self._streams / message_id.hex()
+
     async def _do(self, work: Callable[[], T]) -> T:
         return await attempt(self._off_loop, "A file could not be stored", work)
+
+
+def _keep_freed_memory() -> None:
+    """Make glibc reuse the memory of chunks, where it would return each to the system and fault it in again.
+
+    Those page faults cost more than the encryption. glibc keeps up to twice the size of the largest block that it has
+    seen freed (see M_MMAP_THRESHOLD in mallopt(3)). This block is never touched, so it takes no memory itself.
+    """
+    bytes(4 * limits.CHUNK_BYTES)
+
+
+def _write_through(file: BinaryIO, data: bytes) -> None:
+    """Write, and have the system start on its own write to the disk, so that little is left for the final fsync."""
+    file.write(data)
+    if hasattr(os, "posix_fadvise"):  # macOS lacks it
+        # Linux starts writing these pages, and keeps them cached because they are not written yet.
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), file.tell() - len(data), len(data), os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def _in_background(work: Callable[[bytes], None]) -> Iterator[Callable[[bytes], None]]:
+    """Yield a function that hands pieces to `work` on a second thread, in order. Leaving waits until all are done."""
+    pending = deque[Future[None]]()
+
+    def hand_over(piece: bytes) -> None:
+        if len(pending) >= _PIECES_BEHIND:
+            pending.popleft().result()
+        pending.append(thread.submit(work, piece))
+
+    with ThreadPoolExecutor(1) as thread:
+        yield hand_over
+        for each in pending:
+            each.result()
 
 
 def _ids_in(folder: Path) -> set[bytes]:

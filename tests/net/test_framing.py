@@ -16,7 +16,7 @@ class Chunks:
     def __init__(self, data, size):
         self.chunks = (data[start : start + size] for start in range(0, len(data), size))
 
-    async def receive(self):
+    async def receive(self, max_bytes):
         return next(self.chunks)
 
 
@@ -81,3 +81,10 @@ def test_any_fields_are_refused_or_make_a_frame_that_survives_a_round_trip(model
     except Refused:
         return
     assert parse(frame.pack(), kinds) == frame
+
+
+@pytest.mark.parametrize("size", [2**16 - 1, 2**16, limits.CHUNK_BYTES])
+def test_a_large_payload_is_the_same_cbor_as_the_encoder_gives(size):
+    fields = {"id": bytes(12), "offset": 3, "kind": "chunk", "data": b"x" * size}
+    packed = REQUESTS["chunk"](**fields).pack()
+    assert (cbor2.loads(packed), len(packed)) == (fields, len(cbor2.dumps(fields)))
