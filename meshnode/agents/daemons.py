@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from meshnode.agents.sessions import Origin, Session, Sessions
 from meshnode.agents.waking import Waker, Wakers
 from meshnode.core import limits
-from meshnode.core.daemons import ClientDaemon, Sighting
+from meshnode.core.daemons import ClientDaemon, OpenConversation
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import World
 from meshnode.thin.errors import Refused, first_cause
@@ -123,7 +123,7 @@ class DaemonSession:
         if session := self._sessions.held_for(self._hub.pid, self.conversation):
             await self._sessions.end(session)
 
-    async def _look(self) -> Sighting | None:
+    async def _look(self) -> OpenConversation | None:
         with anyio.CancelScope() as self._until_closed:
             return await self._hub.look_at(self.conversation)
         return None

@@ -67,7 +67,7 @@ class Session:
 
     @property
     def account(self) -> str | None:
-        """`claude-work`, for a client whose config folder is `~/.claude-work`."""
+        """Return the account's name, which is its config folder's: `agent-work` for `~/.agent-work`."""
         config_dir = self.record.config_dir
         return name_for_folder(os.fsdecode(os.path.basename(config_dir))) if config_dir else None
 

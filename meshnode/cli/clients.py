@@ -18,13 +18,16 @@ from meshnode.thin.home import Home
 _config_dir = click.option(
     "--config-dir", type=click.Path(file_okay=False, path_type=Path), help="The client's config folder."
 )
+_FIRST = registry.names()[0]  # the client in the examples
 _NONE_FOUND = (
     "No agent client was found. Once you have one, run `meshnode connect`. "
     "For any other MCP client, `meshnode connect other` prints what to paste."
 )
 
 
-@command(examples=["meshnode connect", "meshnode connect claude --config-dir ~/.claude-work", "meshnode connect other"])
+@command(
+    examples=["meshnode connect", f"meshnode connect {_FIRST} --config-dir ~/.{_FIRST}-work", "meshnode connect other"]
+)
 @click.argument("client", type=click.Choice([*registry.names(), other.NAME], case_sensitive=False), required=False)
 @_config_dir
 def connect(terminal: Terminal, client: str | None, config_dir: Path | None) -> None:
@@ -89,7 +92,7 @@ def _owner_of(home: Home, config_dir: Path) -> str:
     return registry.default_name()
 
 
-@command(examples=["meshnode disconnect codex"])
+@command(examples=[f"meshnode disconnect {_FIRST}"])
 @click.argument("client", type=click.Choice(registry.names(), case_sensitive=False), required=False)
 @_config_dir
 def disconnect(terminal: Terminal, client: str | None, config_dir: Path | None) -> None:

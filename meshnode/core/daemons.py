@@ -17,7 +17,7 @@ class Holder(NamedTuple):
     one_off: bool = False  # it does the one job that it was given, and ends
 
 
-class Sighting(NamedTuple):
+class OpenConversation(NamedTuple):
     """What a daemon says of one open conversation."""
 
     folder: bytes
@@ -39,7 +39,7 @@ class ClientDaemon(Protocol):
     async def next_change(self) -> tuple[str, str]:
         """Wait until a conversation's state changes, and return its id and the new state."""
 
-    async def look_at(self, conversation: str) -> Sighting | None:
+    async def look_at(self, conversation: str) -> OpenConversation | None:
         """Describe a conversation. Return None if it is no session: the client's own, or one without our tools."""
 
     def may_wake(self) -> bool:

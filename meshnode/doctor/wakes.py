@@ -7,16 +7,11 @@ import anyio
 from meshnode.agents.policy import Policy
 from meshnode.agents.sessions import Session, Sessions
 from meshnode.agents.waking import Wakers
+from meshnode.clients.checks import wake_advice
 from meshnode.core import limits
 from meshnode.core.wording import Check
 from meshnode.runtime.owner import Controls
 from meshnode.runtime.world import World
-
-_RESTART = "Run `meshnode connect claude`, then restart the session with `claude --continue`."
-_START_WAITER = (
-    "Prompt it once, and its model starts one. If that doesn't help, run `meshnode connect gemini`, agree to the "
-    "experimental settings, and restart it."
-)
 
 
 @dataclass(frozen=True)
@@ -59,17 +54,22 @@ class WakeProbe:
         if session.record.shared:
             return await self._wake_by_daemon(session)
         if not await self.wakers.finds_waiter(session):
-            if session.record.client == "gemini":
+            advice = wake_advice(session.record.client)
+            if advice.start_waiter:
                 return Check(
-                    "wake", True, f"{name} has no waiter just now, so it sees mail only as a turn ends.", _START_WAITER
+                    "wake",
+                    True,
+                    f"{name} has no waiter just now, so it sees mail only as a turn ends.",
+                    advice.start_waiter,
                 )
             if self.world.bells.exists(pid):
                 cause = "no hook is waiting, and its bell goes unanswered, as when another plugin watches files too"
-                cure = f"Prompt the session once. If this comes back: {_RESTART}"
+                cure = f"Prompt the session once. If this comes back: {advice.restart}"
                 return Check("wake", False, f"{name} can't be woken: {cause}.", cure)
             if session.state != "open":
-                return Check("wake", True, f"{name} is a one-off run, as with `claude -p`, which is never woken.")
-            return Check("wake", False, f"{name} can't be woken: none of its hooks has run.", _RESTART)
+                example = f" as with `{advice.one_off}`," if advice.one_off else ""
+                return Check("wake", True, f"{name} is a one-off run,{example} which is never woken.")
+            return Check("wake", False, f"{name} can't be woken: none of its hooks has run.", advice.restart)
         with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
             while not self.wakers.has_pipe(session):  # noqa: ASYNC110
                 await anyio.sleep(limits.DOCTOR_POLL)
@@ -87,7 +87,7 @@ class WakeProbe:
                 "wake",
                 True,
                 f"{name} runs without its client's daemon, so it sees mail only as a turn ends.",
-                "To have it woken, start it without --no-daemon and -c.",
+                wake_advice(record.client).start_daemon,
             )
         with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
             while not session.tracked_by_daemon:  # noqa: ASYNC110

@@ -16,11 +16,10 @@ import anyio
 from meshnode.clients.runs import Launch, Order
 from meshnode.core import limits
 from meshnode.core.grants import Grant
+from meshnode.thin.clients import without_client_variables
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.launch import thin_command
-
-_NOT_INHERITED = ("MESHNODE", "CLAUDE", "ANTHROPIC", "CODEX", "OPENAI", "GEMINI", "TMUX=")
 
 
 class RunProcess:
@@ -141,5 +140,5 @@ async def _tmux(agent: str, arguments: list[str], environment: dict[str, str], f
 
 def _environment(grant: Grant, launch: Launch) -> dict[str, str]:
     """The node may have been started from any session, whose account is not the grant's."""
-    inherited = {name: value for name, value in os.environ.items() if not f"{name}=".startswith(_NOT_INHERITED)}
+    inherited = without_client_variables("MESHNODE", "TMUX=")
     return inherited | {name: os.fsdecode(value) for name, value in grant.environment.items()} | launch.environment

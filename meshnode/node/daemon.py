@@ -17,8 +17,8 @@ import anyio
 import anyio.to_thread
 
 from meshnode import __version__
+from meshnode.clients import registry
 from meshnode.clients.bells import FileBells
-from meshnode.clients.codex.hubs import CodexHubs
 from meshnode.core import limits
 from meshnode.core.controls import Preferences
 from meshnode.core.endpoints import is_loopback
@@ -92,7 +92,7 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 SystemDesktop.find() if chosen.notifications else None,
                 RetentionDays(chosen.history_days or None, chosen.file_days or None),
                 Preferences(chosen.attach_by_default, chosen.trust_members, chosen.approve_outgoing),
-                hubs={"codex": CodexHubs(home)},
+                hubs=registry.daemons(home),
             )
             # The callers go first, so that what they have read is recorded while the node still runs.
             async with running(world, identity, chosen.name) as node, anyio.create_task_group() as callers:

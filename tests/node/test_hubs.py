@@ -7,7 +7,7 @@ import trio
 
 from meshnode.agents.sessions import Origin
 from meshnode.core import limits
-from meshnode.core.daemons import Holder, Sighting
+from meshnode.core.daemons import Holder, OpenConversation
 from meshnode.node.calls.doctor import wakes
 from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated
@@ -68,7 +68,7 @@ class Hub:
         raise Refused("hub_failed")
 
     async def look_at(self, conversation):
-        return Sighting(b"/src/api", b"/.codex", self.states[conversation])
+        return OpenConversation(b"/src/api", b"/.codex", self.states[conversation])
 
     def may_wake(self):
         self.calls += 1

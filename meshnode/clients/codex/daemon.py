@@ -23,7 +23,7 @@ from anyio.abc import SocketAttribute, SocketStream
 from meshnode.clients.codex.installation import INTRODUCTION, RECORDS, SERVER, may_wake
 from meshnode.core import limits
 from meshnode.core.addresses import agent_name
-from meshnode.core.daemons import Holder, Sighting
+from meshnode.core.daemons import Holder, OpenConversation
 from meshnode.thin.codex_hooks import WAKE_LINE
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
@@ -89,7 +89,7 @@ class Daemon:
             return about["thread"]["id"], _state(about["thread"]["status"])
         return about["threadId"], _state(about["status"]) if "status" in about else "closed"
 
-    async def look_at(self, conversation: str) -> Sighting | None:
+    async def look_at(self, conversation: str) -> OpenConversation | None:
         try:
             # The daemon subscribes every client to a subagent, and keeps a thread open for any subscriber.
             await self._server.call("thread/unsubscribe", threadId=conversation)
@@ -106,7 +106,7 @@ class Daemon:
         if record is None:
             return None
         folder = os.path.realpath(os.fsencode(thread["cwd"]))  # noqa: ASYNC240
-        return Sighting(folder, os.fsencode(record.config_dir), _state(thread["status"]))
+        return OpenConversation(folder, os.fsencode(record.config_dir), _state(thread["status"]))
 
     def may_wake(self) -> bool:
         return may_wake(self._home, self._config_dir)

@@ -16,12 +16,13 @@ from meshnode.node.calls.base import CallAs, Context, HexPath
 from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import runs, totals
+from meshnode.thin.clients import folder_names
 from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
 from meshnode.thin.home import Home
 
 _OWNERS = "What mail may start here is for a person to decide."
-_PRIVATE = (".ssh", ".gnupg", ".aws", ".claude", ".codex", ".gemini")
+_PRIVATE = (".ssh", ".gnupg", ".aws")  # besides the clients' config folders
 _LATEST_RUNS = 10
 
 
@@ -121,7 +122,7 @@ def _check_client(grant: Grant) -> None:
 def _check_folder(grant: Grant, home: Home) -> None:
     folder = Path(os.fsdecode(grant.folder)).resolve()
     account = [Path(os.fsdecode(grant.config_dir))] if grant.config_dir else []
-    for private in (Path(home.path), *account, *(Path.home() / name for name in _PRIVATE)):
+    for private in (Path(home.path), *account, *(Path.home() / name for name in (*_PRIVATE, *folder_names()))):
         if lies_in(private, folder) or lies_in(folder, private):
             raise Refused(
                 "bad_folder", f"A run in {folder} could read {private}, where keys are kept. Choose a project's folder."
