@@ -1,7 +1,4 @@
-"""Holds mail for the owner as it is about to be read, since only then is the session's permission mode known.
-
-Our own mail that waits for the owner. It is sealed already, so what leaves is just what was shown.
-"""
+"""Keeps mail until the owner decides: `Holds` for mail that has come, and `Approvals` for mail that would leave."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -54,14 +51,15 @@ class Holds:
         self._postmaster = postmaster
 
     def screen(self, db: Connection, mailbox: str, holding: Holding, changes: Changes) -> None:
+        """Hold each unread message in a mailbox that the policy doesn't let its session see."""
         for message in inbox.unscreened(db, mailbox, of_members=holding.members is not None):
             if reason := self._policy.hold_reason(message, holding):
                 self.hold(db, message, reason, changes)
 
     def hold(self, db: Connection, message: Message, reason: str, changes: Changes) -> None:
-        """Its sender isn't told which mode the session is in."""
+        """Hold one message, and tell the owner. Its sender learns that it is held, but not the session's mode."""
         if not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent, reason):
-            self._postmaster.tell_of_screening(db, changes, message, reason)
+            self._postmaster.tell_of_approval_hold(db, changes, message, reason)
         inbox.hold(db, message.id, reason)
         if verdicts.get(db, message.id):
             verdicts.give(db, message.id, message.sender, "held", mailbox=message.mailbox, reason="owner_approval")
@@ -69,18 +67,19 @@ class Holds:
         changes.senders.add(message.sender)
 
     async def screen_now(self, mailbox: str) -> None:
+        """Screen a mailbox in a transaction of its own, for a caller that is about to look at its history."""
         if self._policy.may_hold(holding := self._policy.holding_at(mailbox)):
             await self._dispatcher.commit(lambda db, changes: self.screen(db, mailbox, holding, changes))
 
     async def release(self, held: Sequence[Message], *, approved: bool) -> None:
-        """Mail that is not `approved` may be held again, for another reason."""
+        """Make held messages unread again. Unless they are `approved`, they may be held again for another reason."""
 
         def release(db: Connection) -> None:
             for message in held:
                 if approved:
                     inbox.approve(db, message.id)
                 if inbox.move(db, message, "unread", self._world.clock.wall()):
-                    notices.withdraw_word_of_hold(db, message)
+                    notices.withdraw_hold_notices(db, message)
                     self._journal.write(
                         db, "approval", f"{_describe_held(message)}: {'approved' if approved else 'released'}"
                     )
@@ -90,15 +89,17 @@ class Holds:
         await self._change(release, held)
 
     async def release_for(self, reason: str, mailbox: str | None = None) -> None:
-        """What was held for a reason that has passed."""
+        """Release the mail that was held for a reason that no longer applies."""
         held = await self._database.run(inbox.held, mailbox)
         await self.release([message for message in held if message.reason == reason], approved=False)
 
     async def deny(self, messages: Sequence[Message], reason: str = "denied") -> None:
+        """Refuse messages that have arrived and are unread, and delete their files."""
+
         def deny(db: Connection) -> None:
             for message in messages:
                 if inbox.withdraw(db, message.id):
-                    notices.withdraw_word_of_hold(db, message)
+                    notices.withdraw_hold_notices(db, message)
                     verdicts.give(db, message.id, message.sender, "refused", reason=reason)
                     self._journal.write(db, "refusal", f"{_describe_held(message)}: {reason}")
 
@@ -115,7 +116,7 @@ class Holds:
 
 
 def _describe_held(message: Message) -> str:
-    """Without its id, which releases it."""
+    """Name a message for the log. Its id is left out, since whoever knows the id could try to release it."""
     return f"from {message.address} to {message.mailbox}"
 
 
@@ -143,12 +144,15 @@ class Approvals:
         self._look_again = Signal()
 
     def watch(self) -> None:
+        """Start the timer that expires mail which the owner doesn't approve in time."""
         self._expiring.poke()
 
     def look_again(self) -> None:
+        """Check now for mail that is overdue, or whose recipient has gone."""
         self._look_again.notify()
 
     def keep(self, db: Connection, message: Sent, envelope: Signed, changes: Changes) -> Sent:
+        """Store a sealed message until the owner decides, and return it in the state `held`."""
         if len(outbound.all_unapproved(db)) >= limits.UNAPPROVED:
             raise Refused("too_many_unapproved", f"{limits.UNAPPROVED} messages wait for the owner. Nothing was sent.")
         approval, deadline = self._world.random.randbytes(ID_BYTES), self._uptime.now() + limits.APPROVAL_LIFETIME
@@ -159,19 +163,21 @@ class Approvals:
         return replace(message, state="held", reason="awaiting_approval")
 
     async def listed(self) -> list[tuple[Unapproved, Sent]]:
+        """Return each message that waits for approval, with the id that approves it and its deadline."""
+
         def listed(db: Connection) -> list[tuple[Unapproved, Sent]]:
             return [(each, message) for each in outbound.all_unapproved(db) if (message := sent.get(db, each.id))]
 
         return await self._database.run(listed)
 
     async def settle(self, messages: Sequence[Sent], state: str, reason: str | None = None) -> None:
-        """A state of `queued` lets them go."""
+        """End the wait of these messages with a new state. `queued` sends them, and any other drops them."""
 
         def settle(db: Connection, changes: Changes) -> None:
             for message in messages:
                 if not (signed := outbound.take_unapproved(db, message.id)):
                     continue
-                notices.withdraw_word_of_unapproved(db, message)
+                notices.withdraw_approval_notice(db, message)
                 self._postmaster.put_state(db, changes, message, state, reason)
                 outcome = reason or ("approved" if state == "queued" else state)
                 self._journal.write(db, "approval", f"{_describe_unapproved(message)}: {outcome}")

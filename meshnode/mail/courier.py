@@ -1,4 +1,4 @@
-"""Takes the envelopes in our custody to their recipients, whether we wrote them or carry them."""
+"""Sends the envelopes in the outbound queue to their recipients."""
 
 import logging
 from collections.abc import Collection
@@ -48,7 +48,7 @@ class Courier:
         self._relays = relays
         self._delivering = Jobs(tasks, self._deliver_all)
         self._delivering_attachments = Jobs(tasks, self._deliver_with_attachments)
-        self._overdue: dict[bytes, float] = {}  # when the receipts that we wait for will be
+        self._overdue: dict[bytes, float] = {}  # by recipient: when its receipts will be overdue
         self._watching = Jobs(tasks, self._watch)
 
     def deliver(self, recipients: Collection[bytes], *, with_attachments: bool) -> None:
@@ -57,37 +57,19 @@ class Courier:
         if with_attachments:
             self._delivering_attachments.poke_all(recipients)
 
-    async def _deliver_with_attachments(self, recipient: bytes) -> None:
-        """Envelopes with cargo have a queue of their own, so that no other waits behind them."""
-        last, unanswered = 0, False
-        while self._routes.exists(recipient):
-            copy = await self._database.run(outbound.depart_with_attachments, recipient, last, self._uptime.now())
-            if not copy:
-                break
-            if await self._attachment_sender.bring(copy, recipient) == "needs_upgrade":
-                self._transit.takes_no_files.add(recipient)  # its upgrade will bring a new link, and another try
-                self._transit.sending.notify_all()
-                return
-            await self._deliver(recipient, [copy])  # also if it has no room for the cargo: that gets us its verdict
-            last, unanswered = (
-                copy.seq,
-                unanswered or await self._database.read_only(outbound.has_attachments, copy.id),
-            )
-        if unanswered:
-            raise Refused("no_receipt")
-
     async def _deliver_all(self, recipient: bytes) -> None:
+        """Send a recipient its queued envelopes in batches. Raise `Refused`, to be retried, if any is left."""
         last, unanswered, unsettled = 0, 0, 0
         while self._routes.exists(recipient):
-            copies = await self._depart(recipient, last)
-            if not copies:
+            batch = await self._depart(recipient, last)
+            if not batch:
                 break
             # A failure leaves this time standing, so that retries can't put off the relays for ever.
             self._overdue.setdefault(recipient, anyio.current_time() + limits.RELAY_AFTER)
             self._watching.poke(recipient)
-            await self._deliver(recipient, copies)
-            last = copies[-1].seq  # later mail goes past whatever is left
-            messages, cancellations = await self._database.read_only(outbound.left, recipient, copies[0].seq, last)
+            await self._deliver(recipient, batch)
+            last = batch[-1].seq  # later mail goes past whatever is left
+            messages, cancellations = await self._database.read_only(outbound.left, recipient, batch[0].seq, last)
             unanswered, unsettled = unanswered + messages, unsettled + cancellations
             if not unanswered:
                 self._overdue.pop(recipient, None)
@@ -99,20 +81,42 @@ class Courier:
             raise Refused("not_cancelled")
 
     async def _depart(self, recipient: bytes, after: int) -> list[QueuedEnvelope]:
+        """Return the next batch for a recipient, having recorded on disk that it may have left this machine."""
         database, uptime = self._database, self._uptime.now()
-        copies = await database.read_only(outbound.due, recipient, after, uptime)
-        if all(copy.departed for copy in copies):
-            return copies
+        batch = await database.read_only(outbound.due, recipient, after, uptime)
+        if all(queued.departed for queued in batch):
+            return batch
         return await database.run(outbound.depart, recipient, after, uptime)
 
-    async def _deliver(self, recipient: bytes, copies: list[QueuedEnvelope]) -> None:
-        outcome = await self._routes.ask(recipient, Deliver(parcels=self._transit.parcels(copies)))
+    async def _deliver(self, recipient: bytes, batch: list[QueuedEnvelope]) -> None:
+        """Hand one batch to the recipient, where `Receiver.receive` takes it, and take in its receipts."""
+        outcome = await self._routes.ask(recipient, Deliver(parcels=self._transit.parcels(batch)))
         for reason in set(outcome.declined) - {None, "duplicate"}:
             log.warning("%s declined an envelope: %s", self._directory.name(recipient), reason)
         await self._receipt_receiver.take(outcome.slips, recipient)
         await self._database.sweeper.after_refusals(outcome.declined)
 
+    async def _deliver_with_attachments(self, recipient: bytes) -> None:
+        """Send the envelopes that have attachments, each after its files. They go apart, so other mail needn't wait."""
+        last, unanswered = 0, False
+        while self._routes.exists(recipient):
+            queued = await self._database.run(outbound.depart_with_attachments, recipient, last, self._uptime.now())
+            if not queued:
+                break
+            if await self._attachment_sender.bring(queued, recipient) == "needs_upgrade":
+                self._transit.takes_no_files.add(recipient)  # its upgrade will bring a new link, and another try
+                self._transit.sending.notify_all()
+                return
+            await self._deliver(recipient, [queued])  # even if it has no room: we need its verdict
+            last, unanswered = (
+                queued.seq,
+                unanswered or await self._database.read_only(outbound.has_attachments, queued.id),
+            )
+        if unanswered:
+            raise Refused("no_receipt")
+
     async def _watch(self, recipient: bytes) -> None:
+        """Mark a recipient as stalled once its receipts are overdue, so that relays are asked to carry its mail."""
         while overdue := self._overdue.get(recipient):
             if anyio.current_time() >= overdue:
                 if recipient not in self._transit.stalled:

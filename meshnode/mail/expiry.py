@@ -1,7 +1,4 @@
-"""Ends mail that can't arrive: its lifetime is over, or its sender or recipient has left the mesh.
-
-Deletes old history, as the owner's settings say. Mail that is unread or on its way is never touched.
-"""
+"""Gives up on mail that can't arrive, and deletes history that is older than the owner wants to keep."""
 
 import logging
 import math
@@ -33,7 +30,10 @@ log = logging.getLogger(__name__)
 
 
 def saved_uptime(db: Connection) -> float:
-    """The saved reading and the newest deadline check each other, so that one damaged number can't expire all mail."""
+    """Return the uptime at which the node resumes.
+
+    The saved value is checked against the newest deadline, so that one damaged number can't expire all mail.
+    """
     saved = facts.get(db, "odometer", 0.0)
     _, last = outbound.deadlines(db) or (saved, saved)
     if saved > last:  # the save would have ended that mail
@@ -72,26 +72,30 @@ class Expiry:
         self._stranding = Job(tasks, self._end_stranded)
 
     async def run(self) -> None:
+        """Save the uptime and expire overdue mail: at each deadline, every few minutes, and when the node stops."""
         self._stranding.poke()
         try:
             while True:
-                await self._keep_time()
+                await self._save_and_expire()
                 await self._look_again.wait(min(limits.SAVE_INTERVAL, self._next_deadline - self._uptime.now()))
         finally:
-            await self._keep_time()
+            await self._save_and_expire()
 
     def note_deadline(self, deadline: float) -> None:
+        """Make sure that the timer goes off by this uptime, at which a newly queued envelope expires."""
         if deadline < self._next_deadline:
             self._next_deadline = deadline
             self._look_again.notify()
 
     def look_again(self) -> None:
+        """Check the deadlines now, since the timer has stood still while the machine slept."""
         self._look_again.notify()
 
     def end_stranded_soon(self) -> None:
+        """Start ending the queued mail from or to any machine that is no longer a member, a guest or a host."""
         self._stranding.poke()
 
-    async def _keep_time(self) -> None:
+    async def _save_and_expire(self) -> None:
         uptime, peer_uptimes = self._uptime.now(), self._peer_uptimes.current()
         born_by = self._world.clock.wall() - limits.LIFETIME
 
@@ -126,6 +130,7 @@ class Expiry:
     def _end(
         self, db: Connection, changes: Changes, message_id: bytes, sender: bytes, state: Literal["expired", "refused"]
     ) -> None:
+        """Drop an envelope from the outbound queue. If the message is our own, tell its sender why."""
         own, never_left = sent.get(db, message_id), outbound.never_left(db, message_id)
         changes.relays |= outbound.drop(db, message_id, sender)
         if not own:
@@ -140,6 +145,7 @@ class Expiry:
             )
 
     def _why_parted(self, recipient: bytes) -> str:
+        """Return the reason to give a sender whose recipient can no longer be written to."""
         members = self._members
         if members.me not in members:
             return "left_mesh"
@@ -179,7 +185,7 @@ class Retention:
         await self._database.run(runs.prune, before)
 
     async def _prune_files(self, read_before: float) -> None:
-        """Also those of mail that is gone, or that a crash kept from being filed."""
+        """Delete the files of mail that was read before that time, is gone, or was never filed because of a crash."""
         files = self._world.files
         for message_id in sorted(files.saved_ids()):
             async with self._attachment_receiver.in_use:

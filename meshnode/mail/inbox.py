@@ -1,4 +1,8 @@
-"""Reading mail. A read takes a lease, and only a lease that is settled as read consumes anything."""
+"""Hands unread mail to its reader.
+
+A read only takes a lease, which hides the mail from other readers. The mail becomes read when the reader confirms
+that it was shown. A lease is kept in memory, so after a crash the mail is simply unread again.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,11 +26,13 @@ from meshnode.thin.errors import Refused
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
-MayRead = Callable[[], bool]  # asked afresh throughout a wait
+MayRead = Callable[[], bool]  # asked again throughout a wait, since the owner may pause or detach meanwhile
 
 
 @dataclass(frozen=True)
 class Lease:
+    """The messages that one read has taken, with counts of what is left in the mailbox."""
+
     mailbox: str
     messages: list[Message]
     more: int  # unread messages that are not in it
@@ -58,6 +64,8 @@ class Inbox:
         self._recording = Job(tasks, self._record)
 
     async def read(self, mailbox: str, characters: int, wait: float, may_read: MayRead, preface: Preface) -> Lease:
+        """Lease the next page of a mailbox's unread mail, waiting up to `wait` seconds if there is none."""
+
         def take(db: Connection) -> Lease:
             page = inbox.lease_page(db, mailbox, characters, preface)
             return Lease(mailbox, page, totals.of(db, "readable", mailbox), totals.of(db, "held", mailbox))
@@ -67,9 +75,10 @@ class Inbox:
             return await self._lease(mailbox, wait, take, lambda lease: lease.messages, may_read)
 
     async def read_reply(self, mailbox: str, question: bytes, wait: float, may_read: MayRead, *, yields: bool) -> Lease:
-        """The reply, or a notice that there will be none. A reply that is held ends the wait too, and is counted.
+        """Wait for the reply to one message, or for a notice that there will be none, and lease that.
 
-        A reader that can do nothing else meanwhile `yields` to one that waits for it, or neither would get on.
+        A reply that is held ends the wait too, and is counted in `held`. With `yields`, the wait also ends when another
+        agent is waiting for this mailbox's answer, or two agents that ask each other at once would both be stuck.
         """
 
         def take(db: Connection) -> Lease:
@@ -84,7 +93,7 @@ class Inbox:
             )
 
     async def count(self, mailbox: str, wait: float, may_read: MayRead = lambda: True) -> int:
-        """Of the unread mail, once some of it would wake a session. It takes none."""
+        """Wait for mail that would wake a session, and return how many messages are unread. Nothing is leased."""
 
         def look(db: Connection) -> Lease:
             unread = (
@@ -98,7 +107,10 @@ class Inbox:
             return (await self._lease(mailbox, wait, look, lambda lease: lease.more, may_read)).more
 
     async def consume(self, messages: Sequence[Message]) -> None:
-        """If the store fails they stay leased, since offering them again would wake their reader without end."""
+        """Mark leased messages as read, which sends their senders a receipt.
+
+        If the store fails, they stay leased and the write is retried, or they would wake their reader for ever.
+        """
         try:
             await self._mark_read(messages)
         except Refused:
@@ -107,6 +119,7 @@ class Inbox:
             raise
 
     async def release(self, messages: Sequence[Message]) -> None:
+        """Give leased messages back unread, since their reader never saw them."""
         if messages:
             await self._database.run(inbox.release, messages)
             self._readers.notify({message.mailbox for message in messages})
@@ -134,7 +147,10 @@ class Inbox:
         until: Callable[[Lease], object],
         may_read: MayRead,
     ) -> Lease:
-        """Nothing is awaited after the mail is taken, so a cancelled caller still gets the lease to settle."""
+        """Call `take` whenever the mailbox changes, until its lease satisfies `until` or time is up.
+
+        Nothing is awaited after the mail is taken, so even a caller that is cancelled gets the lease to settle.
+        """
         deadline = anyio.current_time() + wait
         with self._readers.mail_changed.watch(mailbox) as changed:
             while True:
@@ -144,6 +160,7 @@ class Inbox:
                 await changed.wait(deadline - anyio.current_time())
 
     async def _screen_and_take(self, mailbox: str, take: Callable[[Connection], Lease]) -> Lease:
+        """Hold whatever must wait for the owner, and then call `take`, in one transaction."""
         if not self._policy.may_hold(holding := self._policy.holding_at(mailbox)):
             return await self._database.read_only(take)
         changes = Changes()

@@ -1,4 +1,4 @@
-"""What follows when damaged rows have been set aside: mail is sent again if it can be, and people are told."""
+"""Deals with the loss of damaged rows, once the store has set them aside."""
 
 import logging
 from collections import Counter
@@ -77,6 +77,7 @@ class Losses:
             await self._database.sweeper.next_find()
 
     async def _settle(self) -> None:
+        """Make up for all damaged rows that have not been reported yet, and write the owner one notice about them."""
         everyone = self._directory.everyone()
         changes = Changes(recipients=everyone, senders=everyone, relays=everyone, addressees=everyone)
 
@@ -94,6 +95,7 @@ class Losses:
             self._dispatcher.after_commit(changes)
 
     def _send_again(self, db: Connection, changes: Changes, damaged_rows: Sequence[DamagedRow]) -> None:
+        """Seal and queue again each of our own messages that has lost its envelope. Give up on those that can't be."""
         cancelled = [
             each.cells["id"] for each in damaged_rows if each.source == "custody" and each.cells["cancels"] == 1
         ]
@@ -111,17 +113,21 @@ class Losses:
         members = self._members
         if cancels:
             return cancellation(members.me, message.recipient, message.stamp)
-        if not message.text or message.labels.files:  # the key to its cargo was only in the letter
+        if not message.text or message.labels.files:  # the key to its attachments was only in the letter
             raise Refused("empty_text")
         return seal_letter(members.me, self._directory.card(message.recipient), message.stamp, sent.letter(db, message))
 
     def _end_lost_approvals(self, db: Connection, changes: Changes) -> None:
-        """They are not sealed again, since what leaves must be what the owner was shown."""
+        """Refuse the messages whose wait for approval was damaged.
+
+        They are not sealed again, since what leaves must be just what the owner was shown.
+        """
         for message in filter(None, (sent.get(db, each) for each in outbound.lost_unapproved(db))):
-            notices.withdraw_word_of_unapproved(db, message)
+            notices.withdraw_approval_notice(db, message)
             self._postmaster.put_state(db, changes, message, "refused", "damaged_here")
 
     def _tell_of_lost_track(self, db: Connection, changes: Changes, damaged_rows: Sequence[DamagedRow]) -> None:
+        """Tell each agent whose record of a sent message was damaged that it won't hear how that message ends."""
         for cells in (each.cells for each in damaged_rows if each.source == "sent"):
             message_id, agent = cells["id"], cells["from_agent"]
             is_named = isinstance(message_id, bytes) and isinstance(agent, str) and mailboxes.exists(db, agent)

@@ -1,6 +1,7 @@
-"""What the node itself writes to its agents, so that nothing ends in silence.
+"""Writes the node's own notices to its agents, so that no message ends in silence.
 
-Tells a sender, once, that what it has asked lies unread.
+A notice is ordinary mail from `postmaster`. Its id follows from what it is about, so writing it twice makes one, and
+it can be withdrawn while it is unread.
 """
 
 from collections import defaultdict
@@ -44,16 +45,21 @@ class Postmaster:
         self._alarms = Jobs(tasks, self._write_alarm)
 
     def alert_caller(self, sent_id: bytes) -> bool:
-        """Whether a call is waiting, which will report the news itself. Told now, it won't end before the commit."""
+        """Alert any `send` or `cancel` call that is waiting for news of a message, and return whether there is one.
+
+        Such a call reports the news itself, so no notice is needed. It is alerted before the commit, so that it can't
+        return in between and leave the news untold.
+        """
         self._transit.sending.notify(sent_id)
         return sent_id in self._transit.sending
 
     def put_state(self, db: Connection, changes: Changes, message: Sent, state: str, reason: str | None) -> None:
-        """For a state that this machine decides, with no word from the recipient."""
+        """Set a state that this machine has decided itself, such as `expired`, and tell the message's sender."""
         sent.put_state(db, message.id, state, reason)
         self.tell_of_change(db, changes, message, replace(message, state=state, reason=reason, cancelling=False))
 
     def tell_of_change(self, db: Connection, changes: Changes, before: Sent, after: Sent) -> None:
+        """Tell a sender that its message has expired, was refused or is held, or could not be cancelled in time."""
         being_sent = self.alert_caller(after.id)
         mailbox = _mailbox_of(db, after)
         about = f"Your message {after.id.hex()} to {after.address}"
@@ -64,7 +70,7 @@ class Postmaster:
         if after.state == before.state:
             return
         if after.state in NOTICED:
-            withdraw_word_of_unread(db, after.id)
+            withdraw_unread_notice(db, after.id)
         # A notice that has come untrue is taken back if it is still unread, and otherwise corrected.
         misled = before.state in ("expired", "refused") and not inbox.withdraw(db, _notice_id(before.id, before.state))
         if before.state == "held":
@@ -77,12 +83,13 @@ class Postmaster:
         text = f"{about} {_what_happened(after)}"
         if misled:
             text = f"Correction of an earlier notice. {text}"
-        # Word of a hold must not wake anyone: the point of the hold is to stop the turns.
+        # A notice of a hold must not wake anyone: the point of the hold is to stop the turns.
         self._write(
             db, changes, _notice_id(after.id, after.state), mailbox, text, after.id, quiet=after.state == "held"
         )
 
-    def tell_of_hold(self, db: Connection, changes: Changes, held: Message) -> None:
+    def tell_of_turn_limit(self, db: Connection, changes: Changes, held: Message) -> None:
+        """Tell a mailbox and the owner that mail is held because two agents have used up their turns."""
         text = (
             f"Mail from {held.address} to {held.mailbox} is being held: the two are at their limit of "
             f"{limits.TURNS_PER_HOUR} turns an hour. It is released when a person prompts that session or runs "
@@ -91,15 +98,18 @@ class Postmaster:
         for mailbox in sorted({held.mailbox, HUMAN}):
             self._write(db, changes, _notice_id(held.id, f"holding {mailbox}"), mailbox, text, None, quiet=True)
 
-    def tell_of_screening(self, db: Connection, changes: Changes, held: Message, reason: str) -> None:
+    def tell_of_approval_hold(self, db: Connection, changes: Changes, held: Message, reason: str) -> None:
+        """Tell the owner that incoming mail waits for approval."""
         text = f"Mail from {held.address} to {held.mailbox} is held, since {HOLDS[reason]}. See `meshnode held`."
         self._write(db, changes, _notice_id(held.id, f"holding {HUMAN}"), HUMAN, text, None, quiet=False)
 
     def tell_of_unapproved(self, db: Connection, changes: Changes, message: Sent) -> None:
+        """Tell the owner that outgoing mail waits for approval."""
         text = f"Mail from {message.from_agent} to {message.address} waits an hour for you. See `meshnode held`."
         self._write(db, changes, _notice_id(message.id, "unapproved"), HUMAN, text, None, quiet=False)
 
-    def tell_of_parting(self, db: Connection, changes: Changes, message: Sent) -> None:
+    def tell_of_ended_share(self, db: Connection, changes: Changes, message: Sent) -> None:
+        """Tell a sender that no answer will come, since the host has ended its share."""
         text = (
             f"Your message {message.id.hex()} to {message.address} will get no answer: its owner has ended the share."
         )
@@ -108,11 +118,15 @@ class Postmaster:
         )
 
     def tell_of_pairing(self, db: Connection, changes: Changes, guest: Contact, share: Share) -> None:
+        """Tell the owner that a would-be guest waits to be confirmed."""
         text = f"{guest.name} wants to be a guest of {share.name}. See `meshnode held`."
         self._write(db, changes, _notice_id(guest.key, f"pairing {guest.seen_at}"), HUMAN, text, None, quiet=False)
 
     def tell_of_unread(self, db: Connection, changes: Changes, message: Sent, later: int, why: str) -> None:
-        """It is not tied to the message, since it must not end a wait for the reply."""
+        """Remind a sender that a message is still unread, as are `later` more to the same agent.
+
+        The notice is not marked as a reply to the message, since it must not end a wait for the real reply.
+        """
         others = f" So {'is 1 later one' if later == 1 else f'are {later} later ones'}." if later else ""
         minutes = limits.UNREAD_NOTICE // limits.MINUTE
         text = f"Your message {message.id.hex()} to {message.address} is still unread after {minutes} minutes.{others}"
@@ -121,7 +135,7 @@ class Postmaster:
         sent.note_reminder(db, message.id, "given")
 
     def tell_owner(self, db: Connection, changes: Changes, text: str) -> None:
-        """Once a day at most, for the same words."""
+        """Write a notice to the owner, unless the same text was written today already."""
         self.tell(db, changes, HUMAN, text, f"alarm {int(self._world.clock.wall() // limits.DAY)}")
 
     def tell_of_alarm(self, alarm: Check) -> None:
@@ -142,7 +156,10 @@ class Postmaster:
         about: str = "",
         quiet: bool = False,
     ) -> bytes:
-        """`about` tells a repeat by something other than its text."""
+        """Write a notice to a mailbox, and return its id.
+
+        A second notice with the same `occasion` and text is skipped. Give `about` to compare that in place of the text.
+        """
         notice_id = _notice_id((about or text).encode(), occasion)
         self._write(db, changes, notice_id, mailbox, text, None, quiet=quiet)
         return notice_id
@@ -182,29 +199,30 @@ class Postmaster:
         changes.mailboxes.add(mailbox)
 
 
-def withdraw_word_of_pairing(db: Connection, guest: Contact) -> None:
+def withdraw_pairing_notice(db: Connection, guest: Contact) -> None:
     inbox.withdraw(db, _notice_id(guest.key, f"pairing {guest.seen_at}"))
 
 
-def withdraw_word_of_hold(db: Connection, held: Message) -> None:
+def withdraw_hold_notices(db: Connection, held: Message) -> None:
     for mailbox in (held.mailbox, HUMAN):
         inbox.withdraw(db, _notice_id(held.id, f"holding {mailbox}"))
 
 
-def withdraw_word_of_unapproved(db: Connection, message: Sent) -> None:
+def withdraw_approval_notice(db: Connection, message: Sent) -> None:
     inbox.withdraw(db, _notice_id(message.id, "unapproved"))
 
 
-def withdraw_word_of_unread(db: Connection, message_id: bytes) -> None:
+def withdraw_unread_notice(db: Connection, message_id: bytes) -> None:
     inbox.withdraw(db, _notice_id(message_id, "unread"))
 
 
 def _mailbox_of(db: Connection, message: Sent) -> str:
+    """Return the mailbox that should hear about a sent message, which follows its session and any renaming."""
     return mailboxes.current_name(db, mailboxes.of_asker(db, message.id, message.from_agent))
 
 
 def _notice_id(about: bytes, occasion: str) -> bytes:
-    """One notice per message and occasion, however often it is written."""
+    """Derive a notice's id, so that there is one for each subject and occasion however often it is written."""
     return digest("notice", about + occasion.encode(), ID_BYTES)
 
 
@@ -235,9 +253,11 @@ class Reminders:
         self._look_again = Signal()
 
     def expect(self) -> None:
+        """Start watching the time, since a message that expects an answer may have been sent."""
         self._reminding.poke()
 
     def look_again(self) -> None:
+        """Check the time now, since the timer has stood still while the machine slept."""
         self._look_again.notify()
 
     async def _remind_while_any(self) -> None:
@@ -251,7 +271,7 @@ class Reminders:
             await self._remind(max(oldest, self._world.clock.wall() - limits.UNREAD_NOTICE))
 
     async def _remind(self, sent_by: float) -> None:
-        """One notice for all that one agent has asked of another."""
+        """Write the reminders for mail sent by that time. One notice covers all that one agent has asked of another."""
         told: set[tuple[str, str]] = set()
 
         def remind(db: Connection, changes: Changes) -> tuple[set[tuple[str, str]], bool]:

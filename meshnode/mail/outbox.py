@@ -1,4 +1,4 @@
-"""Takes a message from a local agent: seals it, commits it, and waits a moment for news of it."""
+"""The sender's first step: seals a local agent's message, and commits it to the outbound queue."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
+    """A message as its caller has written it, with its recipient looked up, before it is sealed."""
+
     stamp: bytes  # chosen by the caller, so that its retry is no second message
     from_agent: str
     conversation: str | None = None
@@ -52,11 +54,12 @@ class Draft:
 
     @property
     def asks(self) -> bool:
+        """Whether the message expects an answer, so that its sender is reminded if it lies unread."""
         return self.labels.asks(is_reply=self.reply_to is not None, is_awaited=self.is_awaited)
 
 
 class Outbox:
-    """Takes a message from a local agent: seals it, commits it, and waits a moment for news of it."""
+    """Seals and stores the messages of this machine's agents, and takes them back on request."""
 
     def __init__(
         self,
@@ -94,11 +97,15 @@ class Outbox:
         self._position = await self._database.run(sent.last_position)
 
     async def send(self, draft: Draft) -> Sent:
+        """Commit a message, wait a few seconds for news of it, and return it in the state that it has reached."""
         with self._transit.sending.watch(message_id(self._members.me, draft.stamp)) as changed:
-            return await self._news(await self.commit(draft), changed, lambda now: now.verdict is not None)
+            return await self._await_news(await self.commit(draft), changed, lambda now: now.verdict is not None)
 
     async def commit(self, draft: Draft) -> Sent:
-        """As `send`, with no wait for news."""
+        """Seal a message and commit it, without waiting for news. `Dispatcher.after_commit` then starts the courier.
+
+        A draft with the stamp of an earlier one is a retry, and returns the earlier message.
+        """
         if draft.text or not draft.files:
             check_text(draft.text)
         self._members.require_membership()
@@ -114,20 +121,23 @@ class Outbox:
         return message
 
     async def _pack_and_seal(self, draft: Draft, sent_id: bytes) -> Sent:
+        """Encrypt the draft's files into one stream on disk, and then seal the letter that holds their key."""
         world = self._world
         async with self._attachment_receiver.in_use:
-            if earlier := await world.database.run(sent.get, sent_id):  # its cargo must stay as it is
+            if earlier := await world.database.run(
+                sent.get, sent_id
+            ):  # a retry must not replace attachments that may have left
                 return earlier
             self._attachment_receiver.note_attachments()
             key = world.random.randbytes(32)
-            files, cargo = await world.files.pack(sent_id, key, draft.files)
+            files, attachments = await world.files.pack(sent_id, key, draft.files)
             if draft.needs_approval:  # the owner is shown what would leave, whatever becomes of the originals
                 await world.files.unpack(sent_id, key, files)
             labelled = replace(draft, labels=draft.labels.model_copy(update={"files": files}))
-            return await self._seal(labelled, sent_id, cargo, key)
+            return await self._seal(labelled, sent_id, attachments, key)
 
     async def _seal(
-        self, draft: Draft, sent_id: bytes, cargo: Attachments | None = None, key: bytes | None = None
+        self, draft: Draft, sent_id: bytes, attachments: Attachments | None = None, key: bytes | None = None
     ) -> Sent:
         letter = Letter(
             needs=draft.labels.needs(),
@@ -140,7 +150,9 @@ class Outbox:
             labels=draft.labels,
             cargo_key=key,
         )
-        envelope = seal_letter(self._members.me, self._directory.card(draft.recipient), draft.stamp, letter, cargo)
+        envelope = seal_letter(
+            self._members.me, self._directory.card(draft.recipient), draft.stamp, letter, attachments
+        )
         signed = self._members.identity.sign(envelope)
         # Recording now that it is about to leave saves the courier a commit.
         leaving = self._routes.exists(draft.recipient)
@@ -165,12 +177,16 @@ class Outbox:
                 return self._approvals.keep(db, message, signed, changes)
             self._keep(db, envelope, signed, leaving)
             changes.recipients.add(draft.recipient)
-            changes.with_attachments = bool(cargo)
+            changes.with_attachments = bool(attachments)
             return message
 
         return await self._dispatcher.commit(store)
 
     async def cancel(self, message: Sent) -> Sent:
+        """Take a message back, and wait a few seconds for its recipient to confirm that.
+
+        A message that never left is simply dropped. Otherwise a cancellation takes its place in the outbound queue.
+        """
         if message.reason == "awaiting_approval":
             await self._approvals.settle([message], "cancelled")
         envelope = cancellation(self._members.me, message.recipient, message.stamp)
@@ -192,7 +208,7 @@ class Outbox:
         await self._database.run(store)
         with self._transit.sending.watch(message.id) as changed:
             self._dispatcher.after_commit(changes)
-            return await self._news(await self.get(message.id), changed, lambda now: not now.cancelling)
+            return await self._await_news(await self.get(message.id), changed, lambda now: not now.cancelling)
 
     async def get(self, sent_id: bytes) -> Sent:
         message = await self._database.read_only(sent.get, sent_id)
@@ -201,6 +217,7 @@ class Outbox:
         return message
 
     def _next_position(self) -> int:
+        """Return a rising number by which the recipient puts this machine's mail in order."""
         # The clock keeps the order after a restore from backup, and the counter keeps it when the clock goes back.
         self._position = max(self._position + 1, int(self._world.clock.wall() * 1e6))
         return self._position
@@ -209,10 +226,11 @@ class Outbox:
         deadline = self._uptime.now() + limits.LIFETIME
         outbound.keep(db, envelope, signed, self._world.clock.wall(), deadline, departed)
 
-    async def _news(self, message: Sent, changed: Signal, answered: Callable[[Sent], bool]) -> Sent:
+    async def _await_news(self, message: Sent, changed: Signal, answered: Callable[[Sent], bool]) -> Sent:
+        """Return the message once it is `answered`, has ended or can get no further, or when time is up."""
         has_attachments = message.labels.files and not message.cancelling
         deadline = anyio.current_time() + (limits.ATTACHMENTS_WAIT if has_attachments else limits.SEND_WAIT)
-        while not (message.state in FINAL_STATES or answered(message) or await self._has_got_as_far_as_it_can(message)):
+        while not (message.state in FINAL_STATES or answered(message) or await self._can_get_no_further(message)):
             if anyio.current_time() >= deadline or not await changed.wait(deadline - anyio.current_time()):
                 break
             message = await self.get(message.id)
@@ -221,8 +239,8 @@ class Outbox:
             message = await self.get(message.id)
         return message
 
-    async def _has_got_as_far_as_it_can(self, message: Sent) -> bool:
-        """It is with as many relays as are to be had, or waits for the owner, a link or an upgrade."""
+    async def _can_get_no_further(self, message: Sent) -> bool:
+        """Return whether a message is with all the relays to be had, or waits for the owner, a link or an upgrade."""
         if message.reason == "awaiting_approval":
             return True
         if self._directory.is_outsider(message.recipient):

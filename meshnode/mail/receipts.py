@@ -1,6 +1,7 @@
-"""Sends this machine's verdicts to their senders, directly or by relays, until each is acknowledged.
+"""Carries verdicts back to senders.
 
-Takes in slips. A receipt purges every copy that it meets, and tells us how our own mail has fared.
+A verdict is what a recipient has decided about one message, such as `delivered` or `read`. It travels in a signed
+receipt, which is repeated until the sender answers with a signed acknowledgement.
 """
 
 import logging
@@ -55,57 +56,62 @@ class ReceiptReceiver:
         self._postmaster = postmaster
 
     async def receive(self, request: Slips, bearer: bytes) -> Outcome:
+        """Take in the receipts that a machine has brought, and acknowledge those that are for us."""
         ours = await self.take(request.slips, bearer)
         return Outcome(slips=[acknowledge(self._members.identity, receipt) for receipt in ours])
 
     async def take(self, signed_receipts: Sequence[Signed], bearer: bytes) -> list[SignedReceipt]:
-        """Returns the receipts that were for us."""
+        """Apply signed receipts and acknowledgements in one transaction, and return the receipts that were for us.
+
+        Those for another machine are kept, to be handed over when it can be reached.
+        """
         me = self._members.me
         checked = [(signed, *read) for signed in signed_receipts if (read := self._read(signed, bearer))]
         deadline = self._uptime.now() + limits.LIFETIME
 
         def apply(db: Connection, changes: Changes) -> None:
-            for signed, slip, opened in checked:
+            for signed, receipt, opened in checked:
                 for verdict in opened:
-                    if self._note(db, changes, slip.author, verdict):
+                    if self._note(db, changes, receipt.author, verdict):
                         history.add_step(db, verdict.id, history.Step(self._world.clock.wall(), verdict.state, bearer))
-                if slip.kind == "receipt":
-                    changes.relays |= outbound.purge(db, slip)
-                if slip.addressee != me:
-                    verdicts.carry_receipt(db, slip, signed, deadline)
-                    changes.addressees.add(slip.addressee)
-                elif slip.kind == "acknowledgement":
-                    verdicts.acknowledge(db, slip)
+                if receipt.kind == "receipt":
+                    changes.relays |= outbound.purge(db, receipt)
+                if receipt.addressee != me:
+                    verdicts.carry_receipt(db, receipt, signed, deadline)
+                    changes.addressees.add(receipt.addressee)
+                elif receipt.kind == "acknowledgement":
+                    verdicts.acknowledge(db, receipt)
 
         if checked:
             await self._dispatcher.commit(apply)
-        return [slip for _, slip, _ in checked if slip.kind == "receipt" and slip.addressee == me]
+        return [receipt for _, receipt, _ in checked if receipt.kind == "receipt" and receipt.addressee == me]
 
     def _read(self, signed: Signed, bearer: bytes) -> tuple[SignedReceipt, list[Verdict]] | None:
+        """Verify a signed receipt, and open its verdicts if they are for us. Return None if it must be ignored."""
         members = self._members
         try:
-            slip = verify(SignedReceipt, signed)
-            if slip.author in members:
-                is_welcome = slip.addressee in members and bearer in members
+            receipt = verify(SignedReceipt, signed)
+            if receipt.author in members:
+                is_welcome = receipt.addressee in members and bearer in members
             else:
-                is_direct = (bearer, slip.addressee) == (slip.author, members.me)
-                is_welcome = is_direct and slip.author in self._directory
+                is_direct = (bearer, receipt.addressee) == (receipt.author, members.me)
+                is_welcome = is_direct and receipt.author in self._directory
             if not is_welcome:
                 raise Refused("not_a_member")
-            ours = slip.kind == "receipt" and slip.addressee == members.me
-            return slip, open_receipt(members.identity, slip) if ours else []
+            ours = receipt.kind == "receipt" and receipt.addressee == members.me
+            return receipt, open_receipt(members.identity, receipt) if ours else []
         except Refused as refusal:
             log.warning("refused a receipt: %s", refusal.reason)
             return None
 
     def _note(self, db: Connection, changes: Changes, author: bytes, verdict: Verdict) -> bool:
-        """Whether it was news."""
+        """Record a verdict on one of our messages, unless a later one is known. Return whether it was news."""
         known = sent.standing(db, verdict.id, author)
         if not known or not verdict.supersedes(known.state, known.revision):
             return False
         self._postmaster.alert_caller(verdict.id)
         if known.reminded and verdict.state == "read":
-            notices.withdraw_word_of_unread(db, verdict.id)
+            notices.withdraw_unread_notice(db, verdict.id)
         may_need_notice = known.cancelling or known.state in NOTICED or verdict.state in NOTICED
         before = sent.get(db, verdict.id) if may_need_notice else None
         sent.put_verdict(db, verdict)
@@ -145,10 +151,11 @@ class ReceiptSender:
         self._away: set[bytes] = set()  # senders with verdicts to hear that we can't get to them
 
     def send_soon(self, senders: Iterable[bytes]) -> None:
+        """Start sending these machines the verdicts that they have not acknowledged."""
         self._direct.poke_all(senders)
 
-    def current(self, sender: bytes, given: Sequence[Given]) -> list[Verdict]:
-        """Each with who is at its mailbox now."""
+    def with_presence(self, sender: bytes, given: Sequence[Given]) -> list[Verdict]:
+        """Add to the verdict on each unread message who is at its mailbox now. An outsider is not told the account."""
         presence = {mailbox: self._policy.presence(mailbox) for _, mailbox in given if mailbox}
         if sender not in self._members:
             presence = {mailbox: each.model_copy(update={"account": None}) for mailbox, each in presence.items()}
@@ -159,9 +166,10 @@ class ReceiptSender:
             for verdict, mailbox in given
         ]
 
-    def write(self, sender: bytes, current: Sequence[Verdict]) -> Signed:
+    def write(self, sender: bytes, told: Sequence[Verdict]) -> Signed:
+        """Seal and sign verdicts as one receipt for their sender."""
         members = self._members
-        return write_receipt(members.identity, self._directory.card(sender), current)
+        return write_receipt(members.identity, self._directory.card(sender), told)
 
     async def _send(self, sender: bytes) -> None:
         while sender in self._directory:
@@ -172,7 +180,9 @@ class ReceiptSender:
                 self._use_relays(sender)
                 return
             try:
-                outcome = await self._routes.ask(sender, Slips(slips=[self.write(sender, self.current(sender, given))]))
+                outcome = await self._routes.ask(
+                    sender, Slips(slips=[self.write(sender, self.with_presence(sender, given))])
+                )
                 await self._receipt_receiver.take(outcome.slips, sender)
                 if await self._database.run(verdicts.is_unacknowledged, given[0].verdict):
                     raise Refused("not_acknowledged")
@@ -184,6 +194,7 @@ class ReceiptSender:
         self._away.discard(sender)
 
     def _use_relays(self, sender: bytes) -> None:
+        """Give the receipts for a sender that can't be reached to the members that are most often online."""
         if sender not in self._members:
             return
         self._away.add(sender)
@@ -196,10 +207,10 @@ class ReceiptSender:
             given, last = await self._database.run(verdicts.unacknowledged, sender, self._given_up_to.get(pair, 0))
             if not given:
                 return
-            await self._routes.ask(relay, Slips(slips=[self.write(sender, self.current(sender, given))]))
+            await self._routes.ask(relay, Slips(slips=[self.write(sender, self.with_presence(sender, given))]))
             self._given_up_to[pair] = last
 
     def offer_again(self, relay: bytes) -> None:
-        # It may have dropped what we gave it before. If it hasn't, it ignores the repeat.
+        """Give a relay that has just linked all waiting receipts, since it may have dropped those it had before."""
         self._given_up_to = {pair: seq for pair, seq in self._given_up_to.items() if pair[1] != relay}
         self._direct.poke_all(self._away)

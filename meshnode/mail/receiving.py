@@ -1,7 +1,4 @@
-"""Takes envelopes for this machine: checks, opens and files each once, and answers with receipts.
-
-Decides the fate of envelopes that have reached their machine, and puts their letters into mailboxes.
-"""
+"""The recipient's side: checks and opens each envelope that arrives, gives it a verdict, and files its message."""
 
 import logging
 from collections import defaultdict
@@ -43,6 +40,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Arrival:
+    """An envelope whose signature has been checked, with its letter if that could be opened."""
+
     signed: Signed
     envelope: Envelope
     born_at: float
@@ -53,121 +52,12 @@ class Arrival:
     lacks_attachments: bool = False
 
     @property
-    def is_outsiders(self) -> bool:
+    def is_from_outsider(self) -> bool:
         return self.role in ("guest", "host")
 
     @property
     def size(self) -> int:
         return len(self.signed.body) + self.envelope.attachments_size
-
-
-class Filing:
-    """Gives each message that arrives its verdict, and puts it into its mailbox."""
-
-    def __init__(
-        self, world: World, journal: Journal, turns: Turns, policy: Policy, profiles: Profiles, postmaster: Postmaster
-    ) -> None:
-        self._world = world
-        self._journal = journal
-        self._turns = turns
-        self._policy = policy
-        self._profiles = profiles
-        self._postmaster = postmaster
-
-    def file(self, db: Connection, changes: Changes, arrival: Arrival) -> Given | None:
-        """None if it would be taken, were its cargo here."""
-        envelope, letter = arrival.envelope, arrival.letter
-        changes.senders.add(envelope.sender)
-        if letter and letter.reply_to and not sent.standing(db, letter.reply_to, envelope.sender):
-            letter = letter.model_copy(update={"reply_to": None})  # a relay knows ids too
-        mailbox = self._mailbox_for(db, letter) if letter else None
-        if envelope.cargo:
-            totals.end_reservation(db, envelope.id)
-
-        def refuse(reason: str | None, near: list[str]) -> Given:
-            self._journal.write(db, "refusal", f"mail from {arrival.machine} to {mailbox or 'nobody'}: {reason}")
-            return verdicts.give(db, envelope.id, envelope.sender, "refused", reason=reason, near=near)
-
-        if arrival.is_outsiders and (
-            reason := self._policy.outsider_refusal(db, envelope.sender, letter, mailbox, arrival.size)
-        ):
-            return refuse(reason, [])
-        if reason := totals.quota_refusal(db, envelope.sender, arrival.size, mailbox):
-            return refuse(reason, [])
-        if arrival.problem == "needs_upgrade" and not arrival.lacks_attachments:
-            inbox.keep_unopened(db, envelope, arrival.signed, arrival.born_at)
-            return verdicts.give(db, envelope.id, envelope.sender, "held", reason=arrival.problem)
-        if arrival.lacks_attachments:
-            return None
-        if not letter or not mailbox:
-            return refuse(arrival.problem, [])
-        if not mailboxes.is_listed(db, mailbox):
-            seen = [] if arrival.is_outsiders else self._profiles.everyone()
-            return refuse("no_such_mailbox", near_matches(mailbox, (profile.agent for profile in seen)))
-        try:
-            return self._put_in(db, changes, self._message(db, mailbox, arrival, letter))
-        except Refused as refusal:
-            if refusal.reason not in ("not_hosted", "too_many_children"):
-                raise
-            return refuse(refusal.reason, [])
-
-    def cancel(self, db: Connection, changes: Changes, envelope: Envelope, earlier: Given | None) -> Given:
-        """Mail that is being read just now keeps its verdict, so the cancellation will come again."""
-        message = inbox.get(db, envelope.id)
-        changes.cancelled.add(envelope.id)
-        if earlier and (earlier.verdict.state in FINAL_STATES or not inbox.withdraw(db, envelope.id)):
-            return earlier
-        if message and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent, message.reason):
-            notices.withdraw_word_of_hold(db, message)
-        inbox.drop_unopened(db, envelope.id)
-        changes.senders.add(envelope.sender)
-        if earlier and earlier.mailbox:
-            changes.mailboxes.add(earlier.mailbox)
-        return verdicts.give(db, envelope.id, envelope.sender, "cancelled")
-
-    def _mailbox_for(self, db: Connection, letter: Letter) -> str:
-        name = mailboxes.of_asker(db, letter.reply_to, letter.to_agent) if letter.reply_to else letter.to_agent
-        return mailboxes.current_name(db, name)
-
-    def _message(self, db: Connection, mailbox: str, arrival: Arrival, letter: Letter) -> inbox.Message:
-        sender, labels = arrival.envelope.sender, letter.labels
-        held = (mailbox, sender, letter.from_agent) in self._turns.spent(self._world.clock.elapsed())
-        held = held or inbox.holds_from(db, mailbox, sender, letter.from_agent)
-        other_parts = [part.model_dump(exclude_defaults=True) for part in letter.parts if part.kind != "text"]
-        return inbox.Message(
-            id=letter.id,
-            mailbox=mailbox,
-            state="held" if held else "unread",
-            reason="turn_limit" if held else None,
-            sender=sender,
-            principal="guest" if arrival.is_outsiders else "member",
-            role=arrival.role,
-            from_machine=arrival.machine,
-            from_agent=letter.from_agent,
-            position=letter.position,
-            reply_to=letter.reply_to,
-            quiet=labels.quiet,
-            born_at=arrival.born_at,
-            size=arrival.size,
-            other_parts=cbor2.dumps(other_parts) if other_parts else None,
-            text=letter.text,
-            labels=labels,
-        )
-
-    def _put_in(self, db: Connection, changes: Changes, message: inbox.Message) -> Given:
-        message, outlook = self._policy.admit(db, changes, message)
-        is_held = message.state == "held"
-        if is_held and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent):
-            self._postmaster.tell_of_hold(db, changes, message)
-        inbox.add(db, message)
-        detail = f"from {message.address} to {message.mailbox}"
-        self._journal.write(db, "hold" if is_held else "delivery", f"{detail}: turn_limit" if is_held else detail)
-        changes.mailboxes.add(message.mailbox)
-        if message.mailbox == HUMAN and not message.quiet:
-            changes.for_owner.add(message.address)
-        if is_held:
-            return verdicts.give(db, message.id, message.sender, "held", mailbox=message.mailbox, reason=message.reason)
-        return verdicts.give(db, message.id, message.sender, "delivered", mailbox=message.mailbox, reason=outlook)
 
 
 class Receiver:
@@ -183,7 +73,7 @@ class Receiver:
         policy: Policy,
         attachment_receiver: AttachmentReceiver,
         receipt_sender: ReceiptSender,
-        filing: Filing,
+        filing: "Filing",
     ) -> None:
         self._world = world
         self._database = world.database
@@ -197,6 +87,11 @@ class Receiver:
         self._filing = filing
 
     async def receive(self, request: Deliver, bearer: bytes) -> Outcome:
+        """File a batch of envelopes in one transaction, and return a signed receipt for each of their senders.
+
+        `bearer` is the machine that brought them: their sender, a relay, or a member that passed them on. An envelope
+        that was seen before is not filed again, and gets its earlier verdict.
+        """
         arrivals: dict[int, Arrival] = {}
         declined: list[str | None] = [None] * len(request.parcels)
         for place, parcel in enumerate(request.parcels):
@@ -228,13 +123,13 @@ class Receiver:
         async with self._attachment_receiver.in_use if with_attachments else nullcontext():
             for place in with_attachments:
                 if not await self._database.run(verdicts.get, arrivals[place].envelope.id):
-                    arrivals[place] = await self._unload(arrivals[place])
+                    arrivals[place] = await self._save_files(arrivals[place])
             answers = await self._database.run(file_all)
         self._dispatcher.after_commit(changes)
         await self._drop_unfiled(
             [*(arrivals[place].envelope.id for place in with_attachments), *sorted(changes.cancelled)]
         )
-        current = {sender: self._receipt_sender.current(sender, given) for sender, given in answers.items()}
+        current = {sender: self._receipt_sender.with_presence(sender, given) for sender, given in answers.items()}
         if any(self._policy.presence(mailbox).state == "listening" for mailbox in changes.mailboxes):
             await anyio.sleep(limits.READER_FIRST)
         receipts = [
@@ -243,7 +138,7 @@ class Receiver:
         return Outcome(slips=receipts, declined=declined)
 
     async def retry_unopened(self) -> None:
-        """This release may be the upgrade that they were waiting for."""
+        """Open and file the envelopes that an earlier release kept because it needed an upgrade to read them."""
         changes = Changes()
 
         def refile(db: Connection, arrival: Arrival) -> None:
@@ -256,10 +151,11 @@ class Receiver:
             if read_envelope(signed).sender not in self._directory:
                 await self._database.run(inbox.drop_unopened, message_id)
             elif (arrival := self._open(signed, born_at, None)).problem != "needs_upgrade":
-                await self._database.run(refile, await self._unload(arrival))
+                await self._database.run(refile, await self._save_files(arrival))
         self._dispatcher.after_commit(changes)
 
     def _open(self, signed: Signed, born_at: float, bearer: bytes | None) -> Arrival:
+        """Verify an envelope and decrypt its letter. Raise `Refused` if it is not even owed a verdict."""
         members, directory = self._members, self._directory
         envelope = read_envelope(signed)
         if envelope.recipient != members.me:
@@ -274,8 +170,8 @@ class Receiver:
         except Refused as refusal:
             return Arrival(*outside, problem=refusal.reason)
 
-    async def _unload(self, arrival: Arrival) -> Arrival:
-        """Saves its files, which are on disk before its verdict is."""
+    async def _save_files(self, arrival: Arrival) -> Arrival:
+        """Decrypt and save an arrival's attachments, so that they are on disk before its verdict is."""
         if not await self._attachment_receiver.is_whole(arrival.envelope):
             return replace(arrival, lacks_attachments=True)
         if (letter := arrival.letter) and letter.cargo_key:
@@ -288,7 +184,125 @@ class Receiver:
         return arrival
 
     async def _drop_unfiled(self, ids: list[bytes]) -> None:
+        """Delete the saved files of those messages that were refused or cancelled."""
         for message_id in ids:
             async with self._attachment_receiver.in_use:
                 if not await self._database.run(inbox.get, message_id):
                     await self._world.files.drop_saved(message_id)
+
+
+class Filing:
+    """Gives each message that arrives its verdict, and puts it into its mailbox."""
+
+    def __init__(
+        self, world: World, journal: Journal, turns: Turns, policy: Policy, profiles: Profiles, postmaster: Postmaster
+    ) -> None:
+        self._world = world
+        self._journal = journal
+        self._turns = turns
+        self._policy = policy
+        self._profiles = profiles
+        self._postmaster = postmaster
+
+    def file(self, db: Connection, changes: Changes, arrival: Arrival) -> Given | None:
+        """Deliver, hold or refuse a new message, and return its verdict.
+
+        Return None if it would be taken but its attachments have not all arrived. Its sender then tries again.
+        """
+        envelope, letter = arrival.envelope, arrival.letter
+        changes.senders.add(envelope.sender)
+        if letter and letter.reply_to and not sent.standing(db, letter.reply_to, envelope.sender):
+            letter = letter.model_copy(update={"reply_to": None})  # only the machine that was asked may answer
+        mailbox = self._mailbox_for(db, letter) if letter else None
+        if envelope.cargo:
+            totals.end_reservation(db, envelope.id)
+
+        def refuse(reason: str | None, near: list[str]) -> Given:
+            self._journal.write(db, "refusal", f"mail from {arrival.machine} to {mailbox or 'nobody'}: {reason}")
+            return verdicts.give(db, envelope.id, envelope.sender, "refused", reason=reason, near=near)
+
+        if arrival.is_from_outsider and (
+            reason := self._policy.outsider_refusal(db, envelope.sender, letter, mailbox, arrival.size)
+        ):
+            return refuse(reason, [])
+        if reason := totals.quota_refusal(db, envelope.sender, arrival.size, mailbox):
+            return refuse(reason, [])
+        if arrival.problem == "needs_upgrade" and not arrival.lacks_attachments:
+            inbox.keep_unopened(db, envelope, arrival.signed, arrival.born_at)
+            return verdicts.give(db, envelope.id, envelope.sender, "held", reason=arrival.problem)
+        if arrival.lacks_attachments:
+            return None
+        if not letter or not mailbox:
+            return refuse(arrival.problem, [])
+        if not mailboxes.is_listed(db, mailbox):
+            seen = [] if arrival.is_from_outsider else self._profiles.everyone()
+            return refuse("no_such_mailbox", near_matches(mailbox, (profile.agent for profile in seen)))
+        try:
+            return self._put_in(db, changes, self._message(db, mailbox, arrival, letter))
+        except Refused as refusal:
+            if refusal.reason not in ("not_hosted", "too_many_children"):
+                raise
+            return refuse(refusal.reason, [])
+
+    def cancel(self, db: Connection, changes: Changes, envelope: Envelope, earlier: Given | None) -> Given:
+        """Take back a message that its sender has cancelled, and return its verdict.
+
+        A message that is being read just now keeps its earlier verdict, so its sender will send the cancellation again.
+        """
+        message = inbox.get(db, envelope.id)
+        changes.cancelled.add(envelope.id)
+        if earlier and (earlier.verdict.state in FINAL_STATES or not inbox.withdraw(db, envelope.id)):
+            return earlier
+        if message and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent, message.reason):
+            notices.withdraw_hold_notices(db, message)
+        inbox.drop_unopened(db, envelope.id)
+        changes.senders.add(envelope.sender)
+        if earlier and earlier.mailbox:
+            changes.mailboxes.add(earlier.mailbox)
+        return verdicts.give(db, envelope.id, envelope.sender, "cancelled")
+
+    def _mailbox_for(self, db: Connection, letter: Letter) -> str:
+        """Return the mailbox for a letter. A reply follows the session that asked, and old names still work."""
+        name = mailboxes.of_asker(db, letter.reply_to, letter.to_agent) if letter.reply_to else letter.to_agent
+        return mailboxes.current_name(db, name)
+
+    def _message(self, db: Connection, mailbox: str, arrival: Arrival, letter: Letter) -> inbox.Message:
+        """Build the stored message. It is held if its sender is out of turns, or has earlier mail held for that."""
+        sender, labels = arrival.envelope.sender, letter.labels
+        held = (mailbox, sender, letter.from_agent) in self._turns.spent(self._world.clock.elapsed())
+        held = held or inbox.holds_from(db, mailbox, sender, letter.from_agent)
+        other_parts = [part.model_dump(exclude_defaults=True) for part in letter.parts if part.kind != "text"]
+        return inbox.Message(
+            id=letter.id,
+            mailbox=mailbox,
+            state="held" if held else "unread",
+            reason="turn_limit" if held else None,
+            sender=sender,
+            principal="guest" if arrival.is_from_outsider else "member",
+            role=arrival.role,
+            from_machine=arrival.machine,
+            from_agent=letter.from_agent,
+            position=letter.position,
+            reply_to=letter.reply_to,
+            quiet=labels.quiet,
+            born_at=arrival.born_at,
+            size=arrival.size,
+            other_parts=cbor2.dumps(other_parts) if other_parts else None,
+            text=letter.text,
+            labels=labels,
+        )
+
+    def _put_in(self, db: Connection, changes: Changes, message: inbox.Message) -> Given:
+        message, reason = self._policy.admit(db, changes, message)
+        is_held = message.state == "held"
+        if is_held and not inbox.holds_from(db, message.mailbox, message.sender, message.from_agent):
+            self._postmaster.tell_of_turn_limit(db, changes, message)
+        inbox.add(db, message)
+        detail = f"from {message.address} to {message.mailbox}"
+        self._journal.write(db, "hold" if is_held else "delivery", f"{detail}: turn_limit" if is_held else detail)
+        changes.mailboxes.add(message.mailbox)
+        if message.mailbox == HUMAN and not message.quiet:
+            changes.for_owner.add(message.address)
+        if is_held:
+            return verdicts.give(db, message.id, message.sender, "held", mailbox=message.mailbox, reason=message.reason)
+        return verdicts.give(db, message.id, message.sender, "delivered", mailbox=message.mailbox, reason=reason)

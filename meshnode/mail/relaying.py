@@ -1,6 +1,7 @@
-"""The sender's side of relaying: chooses up to three members, gives them copies, and releases them again.
+"""Has other members carry mail for a machine that is away.
 
-The relay's side: holds other members' envelopes, and carries their slips.
+`Relays` is the sender's side, and `RelayService` the relay's. A relay puts each copy into its own outbound queue,
+from which its `Courier` delivers it. It can't read the copy.
 """
 
 import logging
@@ -59,12 +60,13 @@ class Relays:
         self._transit = transit
         self._attachment_sender = attachment_sender
         self._choosing = Jobs(tasks, self._choose)
-        self._feeding = Jobs(tasks, self._feed)
-        self._loading = Jobs(tasks, self._load)
+        self._updating = Jobs(tasks, self._update_relay)
+        self._uploading = Jobs(tasks, self._upload)
         self._welcoming = Jobs(tasks, self._welcome)
         self._chosen_up_to: dict[bytes, int] = {}  # by recipient; saves going over a long queue for each message
 
     def reconsider(self, recipient: bytes, after: int = 0) -> None:
+        """Choose relays again for a recipient's queued mail, starting after the sequence number `after`."""
         self._chosen_up_to[recipient] = min(self._chosen_up_to.get(recipient, 0), after)
         if self._transit.needs_relays(recipient):
             self._choosing.poke(recipient)
@@ -79,10 +81,11 @@ class Relays:
 
     def update(self, relays: Iterable[bytes]) -> None:
         """Send these relays the copies that they are to take, and tell them which to drop."""
-        self._feeding.poke_all(relays)
+        self._updating.poke_all(relays)
 
     def welcome(self, relay: bytes) -> None:
-        self._feeding.poke(relay)
+        """Bring a member that has just linked up to date, and consider it as a relay for all queued mail."""
+        self._updating.poke(relay)
         self._welcoming.poke(relay)
 
     async def _welcome(self, relay: bytes) -> None:
@@ -90,6 +93,7 @@ class Relays:
         self.reconsider_all()
 
     async def _choose(self, recipient: bytes) -> None:
+        """Record up to three relays for each queued message to a recipient, while it is away."""
         await self._dialler.settled()  # or the first to answer would be chosen, and not the best
         while self._transit.needs_relays(recipient) and (candidates := self._peer_uptimes.relays_for(recipient)):
             after = self._chosen_up_to.get(recipient, 0)
@@ -101,10 +105,11 @@ class Relays:
                 self._chosen_up_to[recipient] = min(self._chosen_up_to[recipient], last or after)
             if last is None:
                 return
-            self._feeding.poke_all(candidates)
+            self._updating.poke_all(candidates)
 
-    async def _feed(self, relay: bytes) -> None:
-        self._loading.poke(relay)
+    async def _update_relay(self, relay: bytes) -> None:
+        """Tell one relay which copies to drop, and offer it those that it was chosen for."""
+        self._uploading.poke(relay)
         while self._links.to(relay):
             if ids := await self._database.run(outbound.to_release, relay):
                 await self._routes.ask(relay, Release(ids=ids))
@@ -114,12 +119,13 @@ class Relays:
             else:
                 return
 
-    async def _load(self, relay: bytes) -> None:
-        """Those with cargo, beside the others."""
+    async def _upload(self, relay: bytes) -> None:
+        """Offer one relay the copies that have attachments. They go apart, so that other copies needn't wait."""
         while self._links.to(relay) and (copies := await self._database.run(outbound.offered_to, relay, True)):
             await self._offer(relay, copies, await self._attachment_sender.bring(copies[0], relay))
 
     async def _offer(self, relay: bytes, copies: list[QueuedEnvelope], attachments_refusal: str | None = None) -> None:
+        """Ask a relay to hold copies, and record its answer to each. If it declines any, another relay is chosen."""
         declined = [attachments_refusal]
         if not attachments_refusal:
             declined = (await self._routes.ask(relay, Hold(parcels=self._transit.parcels(copies)))).declined
@@ -167,6 +173,7 @@ class RelayService:
         self._handing_over = Jobs(tasks, self._hand_over_receipts)
 
     async def hold(self, request: Hold, sender: bytes) -> Outcome:
+        """Put a sender's copies into our outbound queue, and say which were declined and why."""
         accepted: dict[int, tuple[Envelope, Parcel]] = {}
         declined: list[str | None] = [None] * len(request.parcels)
         for place, parcel in enumerate(request.parcels):
@@ -205,10 +212,12 @@ class RelayService:
         return envelope
 
     async def release(self, request: Release, sender: bytes) -> Outcome:
+        """Drop copies that their sender no longer needs carried."""
         await self._dispatcher.commit(lambda db, _: [outbound.drop(db, each, sender) for each in request.ids])
         return Outcome()
 
     def hand_over_receipts(self, addressees: Iterable[bytes]) -> None:
+        """Start passing on the signed receipts that we carry for these machines."""
         self._handing_over.poke_all(addressees)
 
     async def _hand_over_receipts(self, addressee: bytes) -> None:

@@ -1,4 +1,7 @@
-"""What a sender is told of a message, in words. None of them may be taken for "it was read" unless it was."""
+"""Tracks outgoing mail on its way, and tells its sender in words how it stands.
+
+No sentence here may be mistaken for "it was read" unless the message was read.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -57,7 +60,7 @@ class Transit:
         return [each.parcel(wall, uptime) for each in queued]
 
     def presence_at(self, message: Sent) -> Presence | None:
-        """Who is at its mailbox, by the roster."""
+        """Return who is at a message's mailbox according to the roster, or None if its machine is away."""
         if not self.is_online(message.recipient):
             return None
         mailbox = message.verdict.presence.agent if message.verdict and message.verdict.presence else message.to_agent
@@ -65,6 +68,7 @@ class Transit:
         return next(listed, Presence(agent=mailbox))
 
     def describe(self, message: Sent, presence: Presence | None = None) -> str:
+        """Say in a sentence or two what has become of a message, and what will happen next."""
         address, machine, presence = message.address, message.to_machine, presence or self.presence_at(message)
         relays, in_mesh = sorted(map(self._members.name, message.relays)), message.recipient in self._directory
         why = explain(message.reason, machine, message.near) if message.reason else ""
@@ -106,12 +110,16 @@ class Transit:
         }[message.state]
 
     def _heeds_quiet(self, message: Sent) -> bool:
-        """The first release wakes for all mail. It is also the only one whose roster has sessions with no project."""
+        """Return whether the recipient's release leaves its sessions asleep for quiet mail.
+
+        The first release wakes them for all mail. Only its rosters list sessions with neither a project nor a time.
+        """
         return not any(
             each.client and not (each.project or each.state_at) for each in self._rosters.agents(message.recipient)
         )
 
     def _who_is_there(self, message: Sent, presence: Presence | None) -> str:
+        """Say whether anyone at the recipient's mailbox will notice a delivered message."""
         if presence is None:
             return f"{message.to_machine} is away now."
         if presence.state == "paused":
@@ -141,6 +149,7 @@ class Transit:
 
 
 def warn(message: Sent, agents: Sequence[str]) -> str | None:
+    """Return a warning if undelivered mail is for an agent that its machine is not known to have."""
     if message.to_agent in agents or message.state not in ("queued", "relayed"):
         return None
     machine = message.to_machine

@@ -136,7 +136,7 @@ class Shares:
             else:
                 await self._contacts.change(drop=guests)
         for guest in guests:
-            await self._database.run(notices.withdraw_word_of_pairing, guest)
+            await self._database.run(notices.withdraw_pairing_notice, guest)
             self._journal.note("pairing", f"{guest.name} is {'confirmed' if accepted else 'denied'}")
 
     async def _put(self, share: Share, **terms: object) -> Share:

@@ -1,9 +1,4 @@
-"""Runs queries atomically and durably. Those that wait together share one commit.
-
-The installed node's driver. Statements run where they are called, and aiosqlite's thread waits for the disk.
-
-On that thread each statement would have to win the interpreter back from the event loop, which costs more than it.
-"""
+"""Runs queries on SQLite atomically and durably. Queries that wait together share one commit."""
 
 import sqlite3
 import time
@@ -43,6 +38,8 @@ class _Batch:
 
 
 class Database:
+    """The node's one connection to SQLite. A query is a plain function that takes the connection."""
+
     def __init__(self, db: sqlite3.Connection, driver: Driver, path: str) -> None:
         self.sweeper = Sweeper(self._run_once)
         self.writes = 0  # how many commits have changed a row
@@ -54,8 +51,9 @@ class Database:
         self._turn = anyio.Lock()  # taking it yields, so all that are ready to run join the batch
 
     async def run(self, query: Callable[[sqlite3.Connection, *Args], T], *args: *Args) -> T:
-        """Queries run in the order of their calls. One can't be cancelled, so its caller learns how it went.
+        """Run a query as one transaction, and return its result once its changes are on disk.
 
+        Queries run in the order of their calls. One can't be cancelled, so its caller always learns how it went.
         One that trips over a damaged row is undone, and runs again once that row has been set aside.
         """
         with anyio.CancelScope(shield=True):
@@ -68,7 +66,10 @@ class Database:
         return result
 
     async def read_only(self, query: Callable[[sqlite3.Connection, *Args], T], *args: *Args) -> T:
-        """As `run`, for a query that writes nothing to disk, and so needn't wait for it."""
+        """Run a query that writes nothing to disk, without waiting unless a commit is under way.
+
+        It may change the tables that are kept in memory, as taking a lease does.
+        """
         if not self._next and not self._turn.locked():
             self._db.execute("BEGIN")
             try:
@@ -96,7 +97,7 @@ class Database:
         return self._outcome(job)
 
     async def _submit(self, job: _Job) -> None:
-        """The first of a batch waits for the turn, and commits for all."""
+        """Add a job to the next batch, and wait until that is committed. The batch's first job commits for all."""
         if self._next:
             self._next.jobs.append(job)
             await self._next.done.wait()
@@ -134,6 +135,7 @@ class Database:
 
 
 def _attempt_all(db: sqlite3.Connection, jobs: list[_Job]) -> None:
+    """Run jobs in one open transaction. A job that fails is undone alone, and keeps its error."""
     db.execute("BEGIN")
     for job in jobs:
         db.execute("SAVEPOINT job")
@@ -148,6 +150,11 @@ def _attempt_all(db: sqlite3.Connection, jobs: list[_Job]) -> None:
 
 
 class _Disk:
+    """Commits for the installed node. Statements run on the event loop, and aiosqlite's thread waits for the disk.
+
+    On that thread each statement would have to win the interpreter back from the loop, which costs more than it does.
+    """
+
     def __init__(self, db: sqlite3.Connection, thread: aiosqlite.Connection) -> None:
         self._db = db
         self._thread = thread
@@ -174,7 +181,10 @@ class _Disk:
 
 @asynccontextmanager
 async def open_database(path: str, witness: str) -> AsyncIterator[Database]:
-    """`witness` is a file that is made along with the database, so that a lost one is not taken for a first start."""
+    """Open, check and migrate the database at `path`.
+
+    `witness` is a file that is made along with the database, so that a lost database is not taken for a first start.
+    """
     db = _connect(path, witness)
     thread = await aiosqlite.Connection(lambda: db, iter_chunk_size=1)
     try:

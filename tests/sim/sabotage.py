@@ -76,18 +76,20 @@ SABOTAGES = {
     ],
     "any_receipt_purges_a_cancellation": [(outbound.purge, "mark.final", "True")],
     "a_relay_holds_without_the_cargo": [
-        (Relays._load, "await self._attachment_sender.bring(copies[0], relay)", "None"),
+        (Relays._upload, "await self._attachment_sender.bring(copies[0], relay)", "None"),
         (RelayService._check, "not await self._attachment_receiver.is_whole(envelope)", "False"),
     ],
     "a_fourth_relay": [(outbound.choose_relays, "limits.RELAYS", "4")],
     "an_unanswered_slot_is_free": [(outbound.choose_relays, 'state != "declined"', 'state == "held"')],
-    "relays_carry_no_receipts": [(ReceiptReceiver.take, "verdicts.carry_receipt(db, slip, signed, deadline)", "pass")],
+    "relays_carry_no_receipts": [
+        (ReceiptReceiver.take, "verdicts.carry_receipt(db, receipt, signed, deadline)", "pass")
+    ],
     "delivered_is_shown_as_read": [
         (sent.put_verdict, "(verdict.state,", "(verdict.state.replace('delivered', 'read'),")
     ],
     "an_old_verdict_wins": [(Verdict.supersedes, "if revision is None:", "if True:")],
     "cancelled_without_asking": [(Outbox.cancel, "outbound.never_left(db, message.id)", "current.verdict is None")],
-    "departure_is_not_recorded": [(Courier._depart, "all(copy.departed for copy in copies)", "True")],
+    "departure_is_not_recorded": [(Courier._depart, "all(queued.departed for queued in batch)", "True")],
     "expiry_in_silence": [
         (Postmaster.tell_of_change, "if being_sent or", "if after.state == 'expired' or being_sent or")
     ],
