@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from tests.docs.pages import CHECKOUT, blocks, page, spans
+from tests.docs.pages import CHECKOUT, Transcript, blocks, page, spans
 from tests.support.machines import PROGRAM
 from tests.support.needs import need
 from tests.support.waiting import PATIENCE, eventually
@@ -28,7 +28,6 @@ RUN_ELSEWHERE = {
     "scripts/demo": ("tests/install/test_demo.py", "test_the_story_runs_from_a_fresh_clone", "scripts/demo"),
 }
 ONLY_LOOK = ("meshnode peers", "meshnode sent")  # so they can be repeated until the other node's news has come
-RANDOM = r"\b[0-9a-f]{24}\b|\b[0-9a-f]{12}\b"  # an id, or a fence's mark
 
 
 def shell(machine, line):
@@ -58,43 +57,24 @@ class Reader:
 
     def __init__(self, machines):
         self._machines = machines
-        self._real = {}  # by the value on the page
+        self._transcript = Transcript()
         self._invite = None
 
     def follow(self, name, typed, shown):
         if typed == "scripts/install":
             typed = "meshnode setup"  # its last step, after the slow ones
         elif typed.startswith("sh -c"):
-            assert re.fullmatch(self._pattern(typed), self._invite)
+            self._transcript.expect(typed, self._invite)
             typed = self._invite
-        for value, real in self._real.items():
-            typed = re.sub(rf"\b{value[:6]}\b", real[:6], typed)
+        typed = self._transcript.with_real_ids(typed)
         step = partial(self._run, self._machines[name], typed, shown)
         eventually(step) if typed.startswith(ONLY_LOOK) else step()
 
     def _run(self, machine, typed, shown):
         printed = shell(machine, typed)
-        match = re.fullmatch(self._pattern(shown), printed)
-        assert match, f"{typed} printed\n{printed}\nand the tutorial shows\n{shown}"
-        self._real |= {name.removeprefix("_"): real for name, real in match.groupdict().items()}
+        self._transcript.expect(shown, printed)
         self._invite = self._invite or re.search(r"^sh -c .*", printed, re.M)[0]
         return True
-
-    def _pattern(self, shown):
-        seen = set()
-
-        def random(value):
-            if value[0] in self._real:
-                return self._real[value[0]]
-            if value[0] in seen:
-                return f"(?P=_{value[0]})"
-            seen.add(value[0])
-            return f"(?P<_{value[0]}>[0-9a-f]{{{len(value[0])}}})"
-
-        pattern = re.escape(shown).replace("\\\n", "\n").replace("\\ ", " ")
-        pattern = re.sub(r"\d+(?= s ago)|(?<=pid )\d+", r"\\d+", pattern)
-        pattern = re.sub(r"^…\n", r"(?:.*\\n)*", pattern, flags=re.M).replace("…", ".*")
-        return re.sub(RANDOM, random, pattern)
 
 
 def follow_the_tutorial(desk, laptop):
