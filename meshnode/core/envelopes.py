@@ -7,7 +7,7 @@ of a message belongs in `Labels`, which is sent and stored whole.
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, POSTMASTER, AgentName
@@ -66,11 +66,24 @@ class Labels(Wire):
 PLAIN = Labels()
 
 
-def labels_for(intent: Intent | None, quiet: bool | None, **others: bool) -> Labels:
-    """Build the labels for a send. News is quiet, unless its sender says otherwise."""
-    if intent is None and not quiet and not any(others.values()):
-        return PLAIN
-    return Labels.model_validate({"intent": intent, "quiet": intent == "news" if quiet is None else quiet, **others})
+class ChosenLabels(BaseModel):
+    """The labels that a sender may choose. The `send` call and the `send` tool both take these as arguments."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    intent: Intent | None = None
+    quiet: bool | None = None  # by default, only news is quiet
+
+    def labels(self, **others: bool) -> Labels:
+        """Build a letter's labels from these choices, and from the `others` that the node sets itself."""
+        chosen = {name: getattr(self, name) for name in _CHOSEN} | others
+        if self.quiet is None:
+            chosen["quiet"] = self.intent == "news"
+        given = {name: value for name, value in chosen.items() if value}
+        return Labels.model_validate(given) if given else PLAIN
+
+
+_CHOSEN = tuple(ChosenLabels.model_fields)
 
 
 def from_stored(stored: bytes | None) -> Labels:

@@ -1,4 +1,4 @@
-"""Lines on a local connection."""
+"""Reads and writes the lines of a connection to the control socket, for both a call and an MCP session."""
 
 import json
 from contextlib import suppress
@@ -12,12 +12,14 @@ from meshnode.thin.errors import Refused
 
 
 class Lines:
+    """One connection to the control socket, as a sequence of lines."""
+
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self._buffered = BufferedByteReceiveStream(stream)
 
     async def receive(self) -> bytes | None:
-        """None once the caller has gone."""
+        """Return the next line, or None once the caller has gone."""
         try:
             return await self._buffered.receive_until(b"\n", LINE_BYTES)
         except (anyio.IncompleteRead, anyio.BrokenResourceError, OSError):
@@ -26,8 +28,10 @@ class Lines:
             raise Refused("too_long", f"A call is limited to {LINE_BYTES} bytes.") from error
 
     async def send(self, data: bytes) -> None:
-        with suppress(anyio.BrokenResourceError, OSError):  # `receive` reports it
+        """Write bytes, unless the caller has gone. `receive` then reports that."""
+        with suppress(anyio.BrokenResourceError, OSError):
             await self._stream.send(data)
 
     async def answer(self, **members: object) -> None:
+        """Write one JSON object as a line."""
         await self.send(json.dumps(members).encode() + b"\n")

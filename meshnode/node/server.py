@@ -1,4 +1,8 @@
-"""The control socket. A connection makes one call, and hanging up cancels it."""
+"""Serves the control socket, through which commands, hooks and pipes reach the node.
+
+A connection makes one call, as a line of JSON, and hanging up cancels it. `CALLS` names each call's handler. The call
+`mcp` is the exception: it hands the connection over to the MCP server.
+"""
 
 import json
 import logging
@@ -39,6 +43,7 @@ log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=BaseModel)
 
+# Installed pipes, hooks and commands of earlier releases use these names, so none may change.
 CALLS: dict[str, type[Call]] = {
     "send": mail.Send,
     "send_labelled": mail.SendLabelled,
@@ -63,7 +68,7 @@ CALLS: dict[str, type[Call]] = {
     "choose": sessions.Choose,
     "attach": sessions.Attach,
     "sessions": sessions.Sessions,
-    "glance": sessions.Glance,
+    "glance": sessions.StatusLine,
     "allow": owner.Allow,
     "instruct": owner.Instruct,
     "note_preference": owner.NotePreference,
@@ -104,13 +109,15 @@ CALLS: dict[str, type[Call]] = {
 
 
 class ControlServer:
+    """Accepts connections on the control socket, and runs each one's call."""
+
     def __init__(self, node: Node, home: Home, settings: Settings) -> None:
         self._node = node
         self._home = home
         self._settings = settings
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
-        """The working folder is the one for the socket."""
+        """Listen until cancelled. The socket is made in the working folder, which must be the home's `run`."""
         async with await anyio.create_unix_listener(os.path.basename(self._home.socket), mode=0o600) as listener:
             task_status.started()
             await accept_for_ever(listener, self._handle)
@@ -142,6 +149,7 @@ class ControlServer:
             )
 
     async def _run(self, call: Call, lines: Lines) -> None:
+        """Answer a call. Mail in the answer becomes read only if the caller then says that it has shown it."""
         context, shown = Context(self._node, self._home, self._settings), False
 
         async def answer() -> None:
@@ -158,6 +166,7 @@ class ControlServer:
 
 
 def parse_call(line: bytes) -> dict[str, Any]:
+    """Return the fields of a call. Refuse a line that is not a JSON object with a `call`."""
     try:
         fields = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -168,6 +177,7 @@ def parse_call(line: bytes) -> dict[str, Any]:
 
 
 def checked(model: type[M], fields: object) -> M:
+    """Build a model from a call's fields, or refuse them as `malformed`."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:

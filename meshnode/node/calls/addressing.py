@@ -1,9 +1,4 @@
-"""Whom a message is for: one agent, several, every live agent of a project, or the sender of a question.
-
-Turns what a caller has typed into a machine's key, an agent's name or a message's id.
-
-A machine's name on the tailnet, which need not be its name in the mesh.
-"""
+"""Turns what a caller has typed into recipients, a machine's name in the mesh, or a message's id."""
 
 import re
 from typing import Literal
@@ -29,13 +24,17 @@ _PROJECT = "project:"
 
 
 def names_a_group(to: str | None) -> bool:
-    """Its result then has a state for each recipient, even if there is only one."""
+    """Return whether `to` is a list or a project. Such a send gets a group's result, even for one recipient."""
     entries = _entries(to or "")
     return len(entries) > 1 or any(tidy(entry).startswith(_PROJECT) for entry in entries)
 
 
 async def find_recipients(node: Node, to: str | None, question: Message | None, *, sender: str) -> list[Correspondent]:
-    """One that can't be found is a reason to send to none."""
+    """Return the agents that `to` names, or the sender of `question` if there is no `to`.
+
+    `to` is a list of addresses and `project:NAME` entries. If any of them can't be found, this refuses, so that the
+    message goes to none.
+    """
     if question and not to:
         return [_sender_of(node, question)]
     if not (entries := _entries(to or "")):
@@ -63,7 +62,7 @@ def _check_count(count: int) -> None:
 
 
 def _sender_of(node: Node, question: Message) -> Correspondent:
-    """By key, so a reply needs neither a roster nor a name that is unique."""
+    """Return a message's sender by its machine's key, so that a reply needs no roster and no unique name."""
     node.members.require_membership()
     if question.sender == oneoffs.READER:
         why = "It came through a one-off link from outside the mesh, and its writer has no mailbox."
@@ -76,6 +75,7 @@ def _sender_of(node: Node, question: Message) -> Correspondent:
 
 
 async def _live_in(node: Node, project: str, sender: str) -> list[Correspondent]:
+    """Return every agent but the sender that has a session open in a project, on a member that can be reached."""
     node.members.require_membership()
     await node.dialler.settled()
     live = {
@@ -92,7 +92,11 @@ async def _live_in(node: Node, project: str, sender: str) -> list[Correspondent]
 
 
 def find_agent(node: Node, typed: str) -> tuple[bytes, str]:
-    """With a machine named, it is for that machine to say whether it has the agent."""
+    """Return the machine's key and the agent's name for one address.
+
+    A bare name must match exactly one known agent. With `agent@machine` only the machine is checked, since it is for
+    that machine to say whether it has the agent.
+    """
     members = node.members
     members.require_membership()
     agent, machine = parse_address(typed)
@@ -114,6 +118,7 @@ def find_agent(node: Node, typed: str) -> tuple[bytes, str]:
 
 
 def id_digits(typed: str) -> str:
+    """Return the hex digits of a typed id. Refuse fewer than six."""
     if len(digits := digits_in(typed)) < 6:
         raise Refused(
             "bad_id", f"{typed[:40]!r} is not an id. Give its 24 hexadecimal digits, or at least the first 6."
@@ -122,6 +127,7 @@ def id_digits(typed: str) -> str:
 
 
 async def find_id(database: Database, typed: str, *tables: Literal["inbox", "sent"]) -> bytes:
+    """Return the whole id of the one message in these tables whose id starts with the typed digits."""
     digits = id_digits(typed)
     found = {await database.run(rows.full_id, table, digits) for table in tables}
     if not (ids := sorted(filter(None, found))):
@@ -133,7 +139,10 @@ async def find_id(database: Database, typed: str, *tables: Literal["inbox", "sen
 
 
 async def with_mesh_name(node: Node, address: str) -> str:
-    """Our own Tailscale says which device is meant. A name in the mesh goes before a short one on the tailnet."""
+    """If an address names a machine as the tailnet does, return it with that machine's name in the mesh.
+
+    This machine's Tailscale says which device is meant. A name that the mesh has already is left as it is.
+    """
     members, tailnet = node.members, node.world.network.tailnet
     agent, _, typed = tidy(address).partition("@")
     if not typed or not tailnet or not tailnet.status.running or members.now.has_name(typed):

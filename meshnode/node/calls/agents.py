@@ -1,43 +1,49 @@
-"""Peers.
+"""Handles the calls that list, describe and retire agents, and the one that completes their names in a shell."""
 
-Calls about agents.
-
-What a shell's Tab can offer. It is answered from what the node knows now, and asks no other machine.
-"""
-
-from typing import Literal
-
+from meshnode import owner_results, results
 from meshnode.core.addresses import HUMAN, parse_address
 from meshnode.node.calls.base import CallAs, Context
-from meshnode.node.calls.reports import Report
+from meshnode.node.calls.caller import Caller
 from meshnode.store import history
 from meshnode.thin.errors import Refused
 
 
 class Peers(CallAs):
-    async def run(self, context: Context) -> Report:
-        await context.node.sessions.sweep()
-        await context.node.dialler.settled()
-        await context.node.as_guest.try_now(context.node.contacts.hosts)
-        return self.caller(context).peers()
+    """Lists the machines and their agents."""
+
+    async def run(self, context: Context) -> results.Peers:
+        return await peers(self.caller(context))
+
+
+async def peers(caller: Caller, *, name: str | None = None, about: str | None = None) -> results.Peers:
+    """Bring the node's view of its peers up to date, and return it. `name` and `about` first describe the caller."""
+    node = caller.node
+    await node.sessions.sweep()  # first, since a session that has ended may hold the name
+    await caller.describe(name, about)
+    await node.dialler.settled()
+    await node.as_guest.try_now(node.contacts.hosts)
+    return caller.peers()
 
 
 class Describe(CallAs):
+    """Renames the caller's mailbox, or sets the line that peers see about it."""
+
     new_name: str | None = None
     about: str | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Agent:
         caller = self.caller(context)
         await caller.open_mailbox()
         await caller.describe(self.new_name, self.about)
-        agents: list[Report] = caller.peers()["agents"]
-        return next(agent for agent in agents if agent["address"] == caller.address)
+        return next(agent for agent in caller.peers()["agents"] if agent["address"] == caller.address)
 
 
 class Retire(CallAs):
+    """Takes a mailbox that is out of use off the list of peers. Its mail stays."""
+
     mailbox: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Retired:
         self.require_owner(context, "Which agents there are is for this machine's owner to decide.")
         node, own_name = context.node, context.node.members.own_name
         agent, machine = parse_address(self.mailbox)
@@ -56,25 +62,29 @@ class Retire(CallAs):
 
 
 _LATEST_IDS = 15
-_ID_DIGITS = 8  # any six would do
+_ID_DIGITS = 8  # short enough to read; commands take any prefix of six or more
 
 
 class Suggest(CallAs):
-    kind: Literal["addresses", "own_agents", "machines", "senders", "hosts", "shares", "received", "sent", "messages"]
+    """Lists what a shell's Tab can offer, each value with a hint.
 
-    async def run(self, context: Context) -> Report:
-        """Each value with a hint, in the node's own words."""
+    It answers from what the node knows now and asks no other machine, so that the shell never waits.
+    """
+
+    kind: owner_results.SuggestionKind
+
+    async def run(self, context: Context) -> owner_results.Suggestions:
         caller = self.caller(context)
-        peers = caller.peers()
-        others = [each for each in peers["machines"] if not each["self"]]
-        addresses = {each["address"]: each["state"] for each in peers["agents"]}
+        node, known = context.node, caller.peers()
+        others = [each for each in known["machines"] if not each["self"]]
+        addresses = {each["address"]: each["state"] for each in known["agents"]}
         match self.kind:
             case "addresses":
                 values = addresses
             case "own_agents":
-                values = {each.agent: each.state for each in context.node.profiles.everyone() if each.agent != HUMAN}
+                values = {each.agent: each.state for each in node.profiles.everyone() if each.agent != HUMAN}
                 if not self.session(context):  # the owner also sees those that are detached
-                    values |= {each.mailbox: each.state for each in context.node.sessions.everyone()}
+                    values |= {each.mailbox: each.state for each in node.sessions.everyone()}
             case "machines":
                 values = {each["name"]: "" for each in others if each["role"] in ("full", "limited")}
             case "senders":
@@ -82,15 +92,16 @@ class Suggest(CallAs):
             case "hosts":
                 values = {each["name"]: "" for each in others if each["role"] == "host"}
             case "shares":
-                shares = [] if self.session(context) else context.node.contacts.shares.values()
+                shares = [] if self.session(context) else node.contacts.shares.values()
                 values = {share.id.hex()[:_ID_DIGITS]: share.name for share in shares}
             case _:
                 values = await self._ids(context, caller.mailbox, None if self.is_owners(context) else caller.mailbox)
         return {"values": values}
 
     async def _ids(self, context: Context, mailbox: str, reader: str | None) -> dict[str, str]:
+        """Return the latest message ids, each with its sender or recipient."""
         database, values = context.node.world.database, {}
-        if self.kind != "sent":  # a reply is to one's own mail
+        if self.kind != "sent":  # even the owner replies only to its own mail
             whose = mailbox if self.kind == "received" else reader
             for message_id, address in await database.run(history.latest, "inbox", whose, _LATEST_IDS):
                 values[message_id.hex()[:_ID_DIGITS]] = f"from {address}"

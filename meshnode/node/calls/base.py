@@ -1,7 +1,10 @@
-"""What every control call has in common."""
+"""Defines what every control call shares: the types of its arguments, its context, and who is making it."""
 
+import os
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,57 +14,76 @@ from meshnode.core.addresses import HUMAN, agent_name
 from meshnode.core.controls import parse_attach_mode
 from meshnode.core.wire import Word
 from meshnode.node.calls.caller import Caller
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.node.settings import Settings
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 Pid = Annotated[int, Field(gt=0, lt=2**31)]
-HexPath = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]  # a path needn't be text
+HexPath = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]  # in hex, since a path need not be text
 Conversation = Annotated[str, Field(max_length=200)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
+def path_from_hex(path: str) -> Path:
+    return Path(os.fsdecode(bytes.fromhex(path)))
+
+
 @dataclass
 class Context:
+    """What the server gives a handler for one call."""
+
     node: Node
     home: Home
     settings: Settings
-    caller: Caller | None = None  # if the call has opened one, the server settles what it holds
+    caller: Caller | None = None  # set by the handler, so that the server can settle the mail that it has taken
 
 
 class Call(BaseModel):
+    """One control call. Its fields are the call's arguments, and `run` is its handler.
+
+    `node.server.CALLS` gives each call its name. A handler returns a `TypedDict` from `meshnode.results` or
+    `meshnode.owner_results`, or raises `Refused`.
+    """
+
     # Unknown fields are skipped, since pipes and waiters outlive upgrades and downgrades.
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)  # few are ever called
+    # A schema is built on first use, since a node receives few of the calls.
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
     @abstractmethod
-    async def run(self, context: Context) -> Report: ...
+    async def run(self, context: Context) -> Mapping[str, object]: ...
 
 
 class CallAs(Call):
-    """A call by the agent that is named, or else the one in whose shell it runs, or else the owner."""
+    """A call that is made on behalf of a mailbox, or that must know whether the owner is making it.
+
+    The mailbox is the `agent` that is named. With none named, it is that of the session in whose shell the command
+    runs, and outside any session it is the owner's, `human`.
+    """
 
     pid: Pid
     agent: str | None = None
-    shell_of: str | None = None  # the conversation, where a client names it in its commands' environment
+    shell_of: str | None = None  # the session's conversation, if its client puts that in its shell's environment
 
     def session(self, context: Context) -> Session | None:
-        """The one in whose shell this runs."""
+        """Return the session in whose shell the command runs, or None if it runs in none."""
         return context.node.sessions.around(self.pid, self.shell_of)
 
     def require_owner(self, context: Context, why: str) -> None:
+        """Refuse the call, saying `why`, if it comes from a session's shell."""
         if self.session(context):
             raise Refused("owner_only", f"{why} Use a terminal of your own.")
 
     def is_owners(self, context: Context) -> bool:
-        """Then it may see every mailbox."""
+        """Return whether the owner is calling as `human`, and so may see every mailbox."""
         return self.caller(context).mailbox == HUMAN and not self.session(context)
 
     def caller(self, context: Context) -> Caller:
+        """Return the `Caller` for the call's mailbox, and note it in the context for the server to settle."""
+        node = context.node
         named = agent_name(self.agent) if self.agent else None
         session = self.session(context)
-        named = named and context.node.mailboxes.current(named)
+        named = named and node.mailboxes.current(named)
         if session and named in (None, session.mailbox, session.record.asked_for, session.inherited_name):
             if session.record.shared and session.record.conversation != self.shell_of:
                 raise Refused(
@@ -69,15 +91,17 @@ class CallAs(Call):
                     f"This runs under {session.record.client}, but in no session that the node knows. "
                     "Use the meshnode tools, or give a name of its own with --as.",
                 )
-            context.caller = Caller(context.node, session.mailbox, session)
+            context.caller = Caller(node, session.mailbox, session)
         else:
-            if session:  # another name doesn't get a detached session out
-                Caller(context.node, session.mailbox, session).require_mesh()
-            context.caller = Caller(context.node, named or HUMAN)
+            if session:  # a detached session must not reach the mesh under another name
+                Caller(node, session.mailbox, session).require_mesh()
+            context.caller = Caller(node, named or HUMAN)
         return context.caller
 
 
 class StatedOrigin(BaseModel):
+    """The session that a hook or a pipe says it belongs to, as it is written on the socket."""
+
     pid: Pid
     client: Word
     folder: HexPath
@@ -87,6 +111,7 @@ class StatedOrigin(BaseModel):
     attach: str | None = None
 
     def checked(self) -> Origin:
+        """Return this as an `Origin`. Refuse a bad agent name or attach mode."""
         return Origin(
             pid=self.pid,
             client=self.client,

@@ -1,14 +1,13 @@
-"""Calls about claims.
-
-Claims as a caller asks for them, and as they are reported.
-"""
+"""Handles the calls that take, release and list claims. The MCP tool `claim` uses the same three functions."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 import anyio
 
+from meshnode import results
 from meshnode.core import limits
 from meshnode.core.addresses import machine_name
 from meshnode.core.claims import ClaimRequest, Party, Ruling, Standing, parse_claim
@@ -17,43 +16,51 @@ from meshnode.core.wording import age_in_words
 from meshnode.node.calls.addressing import with_mesh_name
 from meshnode.node.calls.base import CallAs, Context, Seconds
 from meshnode.node.calls.caller import Caller
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import claims
 from meshnode.thin.errors import Refused
 
 
 class Claim(CallAs):
+    """Takes or renews a claim, or joins its queue."""
+
     claim: str
     reason: str = ""
     seconds: Seconds | None = None
     queue: bool = False
     wait: Seconds = 0
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Claim:
         caller = self.caller(context)
         return await claim(caller, self.claim, self.reason, self.seconds, queue=self.queue, wait=self.wait)
 
 
 class Release(CallAs):
+    """Gives up a claim, or a place in its queue. With `force`, the owner ends another's claim."""
+
     claim: str
     force: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Claim:
         if self.force:
             self.require_owner(context, "Ending another's claim is for a person to do.")
         return await release(self.caller(context), self.claim, force=self.force)
 
 
 class Claims(CallAs):
-    async def run(self, context: Context) -> Report:
+    """Lists the claims of every member that can be reached."""
+
+    async def run(self, context: Context) -> results.Claims:
         return await survey(self.caller(context))
 
 
 async def claim(
     caller: Caller, typed: str, reason: str, seconds: float | None, *, queue: bool = False, wait: float = 0
-) -> Report:
-    """With `queue` it keeps its place when it returns. A `wait` alone gives that up."""
+) -> results.Claim:
+    """Ask the machine that decides a claim for it, and wait up to `wait` seconds for the caller's turn.
+
+    With `queue`, the caller keeps its place in the queue when this returns. With only `wait`, it gives the place up.
+    """
     node, requester = caller.node, caller.node.claim_requester
     caller.require_own_mailbox()
     machine, name = await _find(node, typed)
@@ -69,7 +76,7 @@ async def claim(
     )
     await caller.open_mailbox()
     earlier = await node.world.database.run(claims.find_intent, machine, name, caller.mailbox)
-    queue = queue or bool(earlier and not earlier.given_up and wait)  # a place that it had already is kept
+    queue = queue or bool(earlier and not earlier.given_up and wait)  # a wait keeps an earlier place in the queue
     with (
         _saying_why(node, machine, f"{name} was not granted"),
         requester.turns.watch((machine, name, caller.mailbox)) as turn,
@@ -89,11 +96,12 @@ async def claim(
     if ruling.state == "too_many_claims":
         limit = f"{limits.CLAIMS} claims and places in queues, and {limits.CLAIMS_SHARE} for any one machine"
         raise Refused(ruling.state, f"{node.members.name(machine)} is at its limit of {limit}. Release some.")
-    report = _of_ruling(node, machine, name, ruling)
-    return {**report, "summary": _claimed_in_words(report, caller)}
+    standing = _of_ruling(node, machine, name, ruling)
+    return _outcome(standing, ruling.state, _claimed_in_words(standing, ruling.state, caller))
 
 
-async def release(caller: Caller, typed: str, *, force: bool = False) -> Report:
+async def release(caller: Caller, typed: str, *, force: bool = False) -> results.Claim:
+    """Give up a claim or a place in its queue. If its machine is away, the release is sent when it is back."""
     node = caller.node
     caller.require_own_mailbox()
     machine, name = await _find(node, typed)
@@ -104,15 +112,17 @@ async def release(caller: Caller, typed: str, *, force: bool = False) -> Report:
             ruling: Ruling | None = await node.claim_channel.ask(machine, ClaimRequest(action="break", name=name))
         else:
             ruling = await node.claim_requester.release(machine, name, caller.mailbox)
-    report = _of_ruling(node, machine, name, ruling or Ruling(state="releasing"))
-    if report["state"] == "not_held":
+    outcome = ruling or Ruling(state="releasing")
+    report = _of_ruling(node, machine, name, outcome)
+    if outcome.state == "not_held":
         whose = f"{report['holder']} holds it" if report["holder"] else "Nobody holds it"
         raise Refused("not_held", f"{report['name']} is not yours to release. {whose}.")
     later = f"{node.members.name(machine)} can't be reached. {report['name']} is released as soon as it can be."
-    return {**report, "summary": f"Released {report['name']}." if ruling else later}
+    return _outcome(report, outcome.state, f"Released {report['name']}." if ruling else later)
 
 
-async def survey(caller: Caller) -> Report:
+async def survey(caller: Caller) -> results.Claims:
+    """Ask every member for the claims that it decides."""
     caller.require_mesh()
     node, members = caller.node, caller.node.members
     machines, rulings = sorted([members.me, *members.others], key=members.name), dict[bytes, Ruling]()
@@ -132,6 +142,7 @@ async def survey(caller: Caller) -> Report:
 
 
 async def _find(node: Node, typed: str) -> tuple[bytes, str]:
+    """Return the machine that decides a typed claim, and the claim's name there."""
     members = node.members
     members.require_membership()
     name, machine = parse_claim(typed)
@@ -146,6 +157,7 @@ async def _find(node: Node, typed: str) -> tuple[bytes, str]:
 
 @contextmanager
 def _saying_why(node: Node, machine: bytes, outcome: str) -> Iterator[None]:
+    """Reword a failure to ask `machine`, so that it names the machine and says what became of the claim."""
     try:
         yield
     except Refused as refusal:
@@ -157,12 +169,16 @@ def _saying_why(node: Node, machine: bytes, outcome: str) -> Iterator[None]:
         raise Refused("unreachable", f"{name}, which decides it, can't be reached, so {outcome}.") from refusal
 
 
-def _of_ruling(node: Node, machine: bytes, name: str, ruling: Ruling) -> Report:
+def _of_ruling(node: Node, machine: bytes, name: str, ruling: Ruling) -> results.ClaimStanding:
     standing = next((each for each in ruling.claims if each.name == name), Standing(name=name))
-    return {**_of_standing(node, machine, standing), "state": ruling.state}
+    return _of_standing(node, machine, standing)
 
 
-def _of_standing(node: Node, machine: bytes, standing: Standing) -> Report:
+def _outcome(standing: results.ClaimStanding, state: str, summary: str) -> results.Claim:
+    return {**standing, "state": cast(results.ClaimState, state), "summary": summary}
+
+
+def _of_standing(node: Node, machine: bytes, standing: Standing) -> results.ClaimStanding:
     def address(party: Party) -> str:
         return f"{party.agent}@{node.members.name(party.machine)}"
 
@@ -175,13 +191,13 @@ def _of_standing(node: Node, machine: bytes, standing: Standing) -> Report:
     }
 
 
-def _claimed_in_words(claim: Report, caller: Caller) -> str:
+def _claimed_in_words(claim: results.ClaimStanding, state: str, caller: Caller) -> str:
     length = age_in_words(claim["expires_in_seconds"] or 0)
-    if claim["state"] == "granted":
+    if state == "granted":
         ends = ", or until this session ends" if caller.session else ""
         return f"You hold {claim['name']} for {length}{ends}. Release it when you are done."
     taken = f"{claim['name']} is held by {claim['holder']}, for up to {length} more."
-    if claim["state"] == "waiting":
+    if state == "waiting":
         told = "You will be woken" if caller.can_be_woken else "Your inbox gets a notice"
         return f"{taken} You are in the queue of {len(claim['waiting'])}. {told} when it is your turn."
     return taken

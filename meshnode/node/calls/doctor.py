@@ -1,15 +1,14 @@
-"""The calls behind `meshnode doctor`. They give each check of `meshnode.doctor` the parts that it looks at."""
+"""Handles the calls behind `meshnode doctor`, by giving each check in `meshnode.doctor` the parts that it needs."""
 
-from dataclasses import asdict
-
+from meshnode import owner_results
 from meshnode.core.wording import Check
 from meshnode.doctor.mail import WaitingMail
 from meshnode.doctor.members import MemberSurvey
 from meshnode.doctor.network import NetworkProbe
 from meshnode.doctor.storage import check_damage, check_store
 from meshnode.doctor.wakes import WakeProbe
+from meshnode.node.calls import reports
 from meshnode.node.calls.base import Call, Context
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 
 
@@ -18,17 +17,17 @@ class Doctor(Call):
 
     local: bool = False  # leave the other members out
 
-    async def run(self, context: Context) -> Report:
-        return {"checks": [asdict(check) for check in await examine(context.node, local=self.local)]}
+    async def run(self, context: Context) -> owner_results.Checks:
+        return {"checks": reports.of_checks(await examine(context.node, local=self.local))}
 
 
 class NetworkChecks(Call):
     """Checks the node's port, mDNS and Tailscale."""
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Checks:
         node = context.node
         probe = NetworkProbe(node.world, node.members, node.hints, node.links)
-        return {"checks": [asdict(check) for check in await probe.run()]}
+        return {"checks": reports.of_checks(await probe.run())}
 
 
 async def examine(node: Node, *, local: bool = False) -> list[Check]:

@@ -1,6 +1,7 @@
-"""Calls that look back at mail.
+"""Handles the calls that look back at mail: threads and searches.
 
-Threads and searches. They consume nothing, and a reader sees only its own mail; the owner is None.
+Looking back marks nothing as read. A `reader` is the mailbox whose mail may be seen, or None for the owner, who sees
+every mailbox's.
 """
 
 from sqlite3 import Connection
@@ -8,11 +9,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from meshnode import results
 from meshnode.core import limits
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import find_id
 from meshnode.node.calls.base import CallAs, Context
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import history
 from meshnode.store.history import Entry
@@ -23,22 +24,26 @@ from meshnode.thin.errors import Refused
 
 
 class Thread(CallAs):
+    """Shows a message with its questions and answers."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Thread:
         return await thread(context.node, await _reader(self, context), self.id, limits.TERMINAL_PAGE_CHARACTERS)
 
 
 class Search(CallAs):
+    """Finds the messages that have all of the given words."""
+
     words: str
     count: Annotated[int, Field(gt=0, le=limits.LISTED)] = 20
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Matches:
         return await search(context.node, await _reader(self, context), self.words, self.count)
 
 
 async def _reader(call: CallAs, context: Context) -> str | None:
-    """None for the owner, who sees every mailbox."""
+    """Return the mailbox whose history the call may see, or None if the owner is calling."""
     if call.is_owners(context):
         return None
     caller = call.caller(context)
@@ -46,8 +51,13 @@ async def _reader(call: CallAs, context: Context) -> str | None:
     return caller.mailbox
 
 
-async def thread(node: Node, reader: str | None, typed_id: str, characters: int, only: Message | None = None) -> Report:
-    """Its newest messages, as many as fit. `only` is a request that the thread must have."""
+async def thread(
+    node: Node, reader: str | None, typed_id: str, characters: int, only: Message | None = None
+) -> results.Thread:
+    """Return as many of a thread's newest messages as fit in `characters`.
+
+    A run passes its request as `only`, and is then refused any thread that lacks it.
+    """
     database = node.world.database
     message_id = await find_id(database, typed_id, "inbox", "sent")
 
@@ -71,15 +81,18 @@ async def thread(node: Node, reader: str | None, typed_id: str, characters: int,
 
 
 def _is_known_to(guest: bytes, entry: Entry | None) -> bool:
-    """A thread may branch off to members, and may have replies that the owner has kept back."""
+    """Return whether a guest wrote or received a message.
+
+    Its run may see no other, since a thread can branch off to members, or have replies that the owner kept back.
+    """
     if isinstance(entry, Sent):
         return entry.recipient == guest and entry.state in ("delivered", "read")
     return bool(entry and entry.sender == guest and not entry.is_notice)
 
 
-async def search(node: Node, reader: str | None, words: str, count: int) -> Report:
-    """The newest first."""
-    found: dict[bytes, Report] = {}
+async def search(node: Node, reader: str | None, words: str, count: int) -> results.Matches:
+    """Return up to `count` messages that match, newest first, each with an excerpt as its text."""
+    found: dict[bytes, results.HistoryEntry] = {}
     async with node.search_index.matches(words) as matches:
         while len(found) <= count and (ids := await matches()):
             for message_id in ids:

@@ -1,4 +1,4 @@
-"""Calls that let mail start a session."""
+"""Handles the calls that make, end and list grants, under which mail may start a session."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from meshnode import owner_results
 from meshnode.clients import registry
 from meshnode.clients.runs import runner
 from meshnode.core.addresses import HUMAN, POSTMASTER, agent_name, machine_name, parse_address
@@ -13,7 +14,6 @@ from meshnode.core.grants import Grant, Sender
 from meshnode.core.wire import check_own
 from meshnode.hosting.process import attach_command
 from meshnode.node.calls.base import CallAs, Context, HexPath
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import runs, totals
 from meshnode.thin.clients import folder_names
@@ -27,16 +27,18 @@ _LATEST_RUNS = 10
 
 
 class Host(CallAs):
+    """Lets mail to an agent start a session, and replaces any earlier grant. With `preview`, only checks it."""
+
     mailbox: str
     program: HexPath
     folder: HexPath
     config_dir: HexPath | None = None
     senders: list[str] = []
     environment: dict[str, Annotated[str, AfterValidator(os.fsencode)]] = {}
-    terms: dict[str, Any]  # the grant's plain fields
+    terms: dict[str, Any]  # the fields of `Grant` that need no conversion
     preview: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.NewGrant:
         self.require_owner(context, _OWNERS)
         node = context.node
         mailbox = _own_agent(node, self.mailbox)
@@ -55,7 +57,7 @@ class Host(CallAs):
         return {
             **_of_grant(node, mailbox, grant),
             "unread": unread,
-            "replaces": earlier and _of_grant(node, mailbox, earlier),
+            "replaces": _of_grant(node, mailbox, earlier) if earlier else None,
         }
 
     def _grant(self, node: Node) -> Grant:
@@ -68,9 +70,11 @@ class Host(CallAs):
 
 
 class Unhost(CallAs):
+    """Ends an agent's grant, and stops its runs."""
+
     mailbox: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.EndedGrant:
         self.require_owner(context, _OWNERS)
         grants, mailbox = context.node.grants, _own_agent(context.node, self.mailbox)
         if mailbox not in grants.by_mailbox:
@@ -81,7 +85,9 @@ class Unhost(CallAs):
 
 
 class Hosted(CallAs):
-    async def run(self, context: Context) -> Report:
+    """Lists the grants and the latest runs."""
+
+    async def run(self, context: Context) -> owner_results.Hosted:
         node, grants = context.node, context.node.grants
         latest = await node.world.database.run(runs.latest, max(_LATEST_RUNS, len(grants.running)))
         return {
@@ -103,6 +109,7 @@ class Hosted(CallAs):
 
 
 def _own_agent(node: Node, typed: str) -> str:
+    """Return the current name of a typed agent. Refuse an address on another machine."""
     agent, machine = parse_address(typed)
     if machine not in (None, node.members.own_name):
         raise Refused("bad_grant", f"Only the owner of {machine} can host an agent there.")
@@ -110,6 +117,7 @@ def _own_agent(node: Node, typed: str) -> str:
 
 
 def _sender(node: Node, typed: str) -> Sender:
+    """Parse `machine` or `agent@machine` as a sender that may start runs."""
     agent, machine = parse_address(typed) if "@" in typed else (None, machine_name(typed))
     return Sender(machine=node.members.now.find(machine or ""), agent=agent)
 
@@ -120,6 +128,7 @@ def _check_client(grant: Grant) -> None:
 
 
 def _check_folder(grant: Grant, home: Home) -> None:
+    """Refuse a folder that contains, or lies within, one in which keys are kept."""
     folder = Path(os.fsdecode(grant.folder)).resolve()
     account = [Path(os.fsdecode(grant.config_dir))] if grant.config_dir else []
     for private in (Path(home.path), *account, *(Path.home() / name for name in (*_PRIVATE, *folder_names()))):
@@ -130,6 +139,7 @@ def _check_folder(grant: Grant, home: Home) -> None:
 
 
 def _check_limited(node: Node, grant: Grant) -> None:
+    """Refuse a limited member as a sender if its runs could read outside their folder, unless that is allowed."""
     members = node.members
     others = {sender.machine for sender in grant.senders} - {members.me}
     limited = sorted(members.name(key) for key in others if members.now.members[key].role != "full")
@@ -137,7 +147,7 @@ def _check_limited(node: Node, grant: Grant) -> None:
         raise Refused("unconfined", f"{why} So {', '.join(limited)}, being limited, needs --allow-unconfined.")
 
 
-def _of_grant(node: Node, mailbox: str, grant: Grant) -> Report:
+def _of_grant(node: Node, mailbox: str, grant: Grant) -> owner_results.Grant:
     members = node.members
     senders = [f"{each.agent}@" * bool(each.agent) + members.name(each.machine) for each in grant.senders]
     return {
@@ -148,6 +158,12 @@ def _of_grant(node: Node, mailbox: str, grant: Grant) -> Report:
         "environment": sorted(grant.environment),  # never their values
         "needs_approval": grant.access == "full" and not node.world.preferences.trust_members,
         "unconfined": runner(grant.client).unconfined(grant.access),
-        **grant.model_dump(include={"client", "access", "instruction", "fork", "interactive"}),
-        **grant.model_dump(include={"seconds", "at_once", "per_hour"}),
+        "client": grant.client,
+        "access": grant.access,
+        "instruction": grant.instruction,
+        "fork": grant.fork,
+        "interactive": grant.interactive,
+        "seconds": grant.seconds,
+        "at_once": grant.at_once,
+        "per_hour": grant.per_hour,
     }

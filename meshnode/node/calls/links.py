@@ -1,7 +1,5 @@
-"""Calls that make, list, revoke and wait on one-off links."""
+"""Handles the calls that make, list, revoke and wait on one-off links, for a reader who has only curl."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 import anyio
@@ -9,14 +7,14 @@ from pydantic import Field
 
 from invites import one_off
 from invites.codes import Code, pin_of
+from meshnode import owner_results
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, meant_by
 from meshnode.core.endpoints import all_are_local, split_endpoint, typed_endpoint
 from meshnode.core.texts import check_text
 from meshnode.core.wording import size_in_words
-from meshnode.node.calls.base import CallAs, Context, HexPath, Seconds
+from meshnode.node.calls.base import CallAs, Context, HexPath, Seconds, path_from_hex
 from meshnode.node.calls.caller import Caller
-from meshnode.node.calls.reports import Report
 from meshnode.store import oneoffs
 from meshnode.store.oneoffs import OneOff
 from meshnode.thin.errors import Refused
@@ -28,15 +26,18 @@ _ALL_LOCAL = (
 
 
 class MakeLink(CallAs):
+    """Makes a one-off link to a file or a note for each reader."""
+
     file: HexPath | None = None
     note: str = ""
     readers: Annotated[int, Field(gt=0, le=limits.ONE_OFF_READERS)] = 1
     addresses: Annotated[list[str], Field(max_length=limits.ENDPOINTS)] = []
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.NewLinks:
         caller = self.caller(context)
         caller.require_mesh()
-        if context.node.world.preferences.approve_outgoing:
+        node = context.node
+        if node.world.preferences.approve_outgoing:
             why = "What agents send out needs the owner's approval here, so only the owner can make a link."
             self.require_owner(context, why)
             if caller.mailbox != HUMAN:
@@ -45,11 +46,11 @@ class MakeLink(CallAs):
             check_text(self.note)
         endpoints = await self._endpoints(context)
         await caller.open_mailbox()
-        content = Path(os.fsdecode(bytes.fromhex(self.file))) if self.file else self.note
-        snapshot, made = await context.node.one_offs.make(caller.mailbox, content, self.readers)
-        pin, places = pin_of(context.node.members.identity.tls_key), tuple(map(split_endpoint, endpoints))
-        links = [
-            {**_report(caller, link), **_to_paste(link, Code(pin, secret, places), snapshot.is_text)}
+        content = path_from_hex(self.file) if self.file else self.note
+        snapshot, made = await node.one_offs.make(caller.mailbox, content, self.readers)
+        pin, places = pin_of(node.members.identity.tls_key), tuple(map(split_endpoint, endpoints))
+        links: list[owner_results.NewLink] = [
+            {**_of_link(caller, link), **_to_paste(link, Code(pin, secret, places), snapshot.is_text)}
             for secret, link in made.items()
         ]
         warning = _ALL_LOCAL if all_are_local(endpoints) else None
@@ -65,53 +66,62 @@ class MakeLink(CallAs):
 
 
 class Links(CallAs):
-    async def run(self, context: Context) -> Report:
+    """Lists the one-off links that the caller may see."""
+
+    async def run(self, context: Context) -> owner_results.Links:
         caller = self.caller(context)
-        return {"links": [_report(caller, link) for link in await _seen_by(caller)]}
+        return {"links": [_of_link(caller, link) for link in await _seen_by(caller)]}
 
 
 class RevokeLink(CallAs):
+    """Ends a one-off link."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Link:
         caller = self.caller(context)
-        return _report(caller, await context.node.one_offs.revoke(_find(await _seen_by(caller), self.id)))
+        return _of_link(caller, await context.node.one_offs.revoke(_find(await _seen_by(caller), self.id)))
 
 
 class AwaitLinkAnswers(CallAs):
+    """Waits for the answers of the links' readers, and reads them."""
+
     ids: Annotated[list[str], Field(min_length=1, max_length=limits.ONE_OFF_READERS)]
     wait: Seconds = 0
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.LinkAnswers:
         caller, one_offs = self.caller(context), context.node.one_offs
         caller.require_may_read()
         known = await _seen_by(caller)
-        outcomes: dict[OneOff, Report] = {_find(known, typed): {} for typed in self.ids}
-        if others := {_maker(caller, link) for link in outcomes} - {caller.mailbox}:
+        links = list(dict.fromkeys(_find(known, typed) for typed in self.ids))
+        answers: dict[OneOff, owner_results.LinkAnswer] = {}
+        if others := {_maker(caller, link) for link in links} - {caller.mailbox}:
             raise Refused("not_yours", f"The answer goes to {min(others)}, who made the link. Add --as {min(others)}.")
 
         async def wait_for(link: OneOff) -> None:
             lease = await one_offs.await_answer(link, caller.mailbox, self.wait, caller.may_read)
             reply = next(iter(caller.keep(lease)), None)
-            outcomes[link] = {
-                **_report(caller, await one_offs.current(link)),
+            answers[link] = {
+                **_of_link(caller, await one_offs.current(link)),
                 "reply": reply,
                 "reply_held": lease.held > 0,
             }
 
         async with anyio.create_task_group() as tasks:
-            for link in outcomes:
+            for link in links:
                 tasks.start_soon(wait_for, link)
-        return {"links": list(outcomes.values())}
+        return {"links": [answers[link] for link in links]}
 
 
 def _maker(caller: Caller, link: OneOff) -> str:
+    """Return the current name of the mailbox that made a link."""
     return caller.node.mailboxes.current(link.mailbox)
 
 
 async def _seen_by(caller: Caller) -> list[OneOff]:
-    """The owner sees every link, and an agent its own."""
-    links = await caller.node.world.database.run(oneoffs.listed)
+    """Return the links that a caller may see: all of them for the owner, and its own for an agent."""
+    world = caller.node.world
+    links = await world.database.run(oneoffs.listed)
     return [link for link in links if caller.mailbox in (HUMAN, _maker(caller, link))]
 
 
@@ -122,19 +132,21 @@ def _find(links: list[OneOff], typed_id: str) -> OneOff:
     return found[0]
 
 
-def _report(caller: Caller, link: OneOff) -> Report:
+def _of_link(caller: Caller, link: OneOff) -> owner_results.Link:
+    node = caller.node
     return {
         "id": link.id.hex(),
-        "from": f"{_maker(caller, link)}@{caller.node.members.own_name}",
+        "from": f"{_maker(caller, link)}@{node.members.own_name}",
         "name": link.name,
         "size": link.size,
-        "state": link.standing(caller.node.world.clock.wall()),
+        "state": link.standing(node.world.clock.wall()),
         "expires_at": round(link.expires_at),
         "opened_at": None if link.opened_at is None else round(link.opened_at),
     }
 
 
-def _to_paste(link: OneOff, code: Code, is_text: bool) -> Report:
+def _to_paste(link: OneOff, code: Code, is_text: bool) -> owner_results.LinkLines:
+    """Build the lines and the prompt that a link's reader is given."""
     line = one_off.opening_line(code, limits.ONE_OFF_DOWNLOAD, is_text=is_text)
     reply_line = one_off.answering_line(code, limits.ONE_OFF_UPLOAD)
     is_printed = is_text and link.size <= limits.ONE_OFF_PRINTED_BYTES

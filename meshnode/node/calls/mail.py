@@ -1,38 +1,37 @@
-"""Calls about mail."""
+"""Handles the calls that send, read and cancel mail."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from meshnode import owner_results, results
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
-from meshnode.core.envelopes import Intent, Labels, labels_for, message_id
+from meshnode.core.envelopes import ChosenLabels, Labels, message_id
 from meshnode.core.grants import child_name
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import find_id, names_a_group
-from meshnode.node.calls.base import Call, CallAs, Context, HexPath, Seconds, StatedOrigin
+from meshnode.node.calls.base import Call, CallAs, Context, HexPath, Seconds, StatedOrigin, path_from_hex
 from meshnode.node.calls.caller import Caller
-from meshnode.node.calls.reports import Report
+from meshnode.node.node import Node
 from meshnode.store import sent
 from meshnode.thin.errors import Refused
 
 Stamp = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
-class Send(CallAs):
+class Send(CallAs, ChosenLabels):
+    """Sends a message or a reply, and waits up to `wait` seconds for its answer."""
+
     stamp: Stamp
     to: str | None = None
     reply_to: str | None = None
     text: str
     wait: Seconds = 0
-    intent: Intent | None = None
-    quiet: bool | None = None
-    spawns: bool = False
+    spawns: bool = False  # ask for a fresh session of a hosted agent
     files: Annotated[list[HexPath], Field(max_length=limits.FILES)] = []
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.SendResult | results.GroupResult:
         caller = self.caller(context)
         by_agent = caller.mailbox == HUMAN and self.session(context) is not None
         if self.spawns and names_a_group(self.to):
@@ -43,31 +42,42 @@ class Send(CallAs):
             reply_to=self.reply_to,
             stamp=bytes.fromhex(self.stamp),
             wait=self.wait,
-            labels=labels_for(self.intent, self.quiet, by_agent=by_agent, spawns=self.spawns),
-            files=[Path(os.fsdecode(bytes.fromhex(path))) for path in self.files],
+            labels=self.labels(by_agent=by_agent, spawns=self.spawns),
+            files=list(map(path_from_hex, self.files)),
         )
-        if self.spawns:
-            agent, _, machine = report["to"].partition("@")
-            message = await context.node.outbox.get(bytes.fromhex(report["id"]))
-            presence = message.verdict and message.verdict.presence  # the agent may have been renamed
-            report["address"] = f"{presence.agent if presence else child_name(agent, message.id)}@{machine}"
-            report["address"] = report["reply"]["from"] if report["reply"] else report["address"]
-        return report
+        return await _with_new_address(context.node, report) if self.spawns and "recipients" not in report else report
+
+
+async def _with_new_address(node: Node, report: results.SendResult) -> owner_results.SpawnResult:
+    """Add the address of the session that a spawn has asked for."""
+    if report["reply"]:
+        return {**report, "address": report["reply"]["from"]}
+    agent, _, machine = report["to"].partition("@")
+    message = await node.outbox.get(bytes.fromhex(report["id"]))
+    presence = message.verdict.presence if message.verdict else None  # the receipt knows if the agent was renamed
+    return {**report, "address": f"{presence.agent if presence else child_name(agent, message.id)}@{machine}"}
 
 
 class SendLabelled(Send):
-    """Under a name of its own, so that a node from before labels refuses it, and doesn't send it without them."""
+    """Sends a message that has labels or files.
+
+    It does what `Send` does. It has its own name so that a node from before labels refuses it, where it would otherwise
+    send the message without them.
+    """
 
 
 class SendTyped(Call):
-    """Mail that the user has typed inside a session. It goes from that session's mailbox, so that a reply wakes it."""
+    """Sends mail that the user has typed inside a session.
+
+    It goes from that session's mailbox, so that a reply wakes the session.
+    """
 
     origin: StatedOrigin
     stamp: Stamp
     to: str
     text: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.SendResult | results.GroupResult:
         session = await context.node.sessions.open(self.origin.checked())
         await context.node.dispatcher.person_prompted(session)
         caller, labels = Caller(context.node, session.mailbox, session), Labels(by_person=True)
@@ -77,10 +87,11 @@ class SendTyped(Call):
 
 
 class Progress(Call):
-    stamp: Stamp | None = None  # of a `send` that is still going on
+    """Reports how far the outgoing files have got, and the state of a send that has yet to return."""
 
-    async def run(self, context: Context) -> Report:
-        """Of the files that are leaving this machine, and of that message, once it is stored."""
+    stamp: Stamp | None = None  # the one that the send was given
+
+    async def run(self, context: Context) -> owner_results.Progress:
         node = context.node
         its_id = message_id(node.members.me, bytes.fromhex(self.stamp or ""))
         message = await node.world.database.read_only(sent.get, its_id)
@@ -91,9 +102,11 @@ class Progress(Call):
 
 
 class AwaitMail(CallAs):
+    """Waits until the mailbox has unread mail, and counts it without reading it."""
+
     wait: Seconds = 0
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Unread:
         caller = self.caller(context)
         await caller.open_mailbox()
         return {
@@ -103,17 +116,21 @@ class AwaitMail(CallAs):
 
 
 class Inbox(CallAs):
+    """Reads a page of unread mail. It becomes read once the command says that it has printed it."""
+
     wait: Seconds = 0
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.Inbox:
         return await self.caller(context).read(limits.TERMINAL_PAGE_CHARACTERS, self.wait)
 
 
 class Sent(CallAs):
+    """Shows one sent message, or lists the caller's latest. The owner's list has every mailbox's."""
+
     id: str | None = None
     count: Annotated[int, Field(gt=0, le=limits.LISTED)] = 20
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.SentText | results.SentList:
         node, database = context.node, context.node.world.database
         if self.id is not None:
             message = await node.outbox.get(await find_id(database, self.id, "sent"))
@@ -124,9 +141,11 @@ class Sent(CallAs):
 
 
 class Cancel(CallAs):
+    """Takes back a message that has not been read. Only its sender or the owner may do so."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> results.SentMessage:
         node, outbox = context.node, context.node.outbox
         message = await outbox.get(await find_id(node.world.database, self.id, "sent"))
         if self.caller(context).mailbox not in (HUMAN, message.from_agent):

@@ -1,30 +1,25 @@
-"""Calls about this node and its mesh.
-
-Calls that make, list and revoke invites.
-
-Calls about the network.
-
-The call behind `meshnode upgrade`.
-"""
+"""Handles the calls about this node and its mesh: status, invites, joining, leaving, addresses and upgrades."""
 
 import base64
 import os
-from dataclasses import asdict
+from typing import cast
 
 from invites import codes, line
-from meshnode import __version__
+from meshnode import __version__, owner_results
 from meshnode.core.addresses import machine_name
 from meshnode.net.network import reach
 from meshnode.node import settings
+from meshnode.node.calls import reports
 from meshnode.node.calls.base import Call, Context
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import machines, outbound, totals
 from meshnode.thin.errors import Refused
 
 
 class Status(Call):
-    async def run(self, context: Context) -> Report:
+    """Reports the state of the node: who it is, whom it reaches, and how much mail waits."""
+
+    async def run(self, context: Context) -> owner_results.Status:
         node, members = context.node, context.node.members
         (outgoing, carried), unread, held = await node.world.database.run(
             lambda db: (outbound.counts(db, members.me), totals.overall(db, "unread"), totals.overall(db, "held"))
@@ -38,7 +33,7 @@ class Status(Call):
             "home": context.home.path,
             "mesh": members.now.id.hex(),
             "key": members.me.hex(),
-            "role": members.now.members[members.me].role if members.me in members else "removed",
+            "role": reports.member_role(node, members.me),
             "endpoints": node.world.network.endpoints(),
             "discovery": node.world.finder is not None,
             "others": len(members.others),
@@ -50,14 +45,16 @@ class Status(Call):
             "unapproved": len(await node.approvals.listed()),
             "paused": node.controls.paused,
             "guests_off": node.controls.guests_off,
-            "alarms": [asdict(alarm) for alarm in node.alarms.current()],
+            "alarms": reports.of_checks(node.alarms.current()),
         }
 
 
 class Join(Call):
+    """Joins the mesh of the machine that made an invite."""
+
     code: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Joined:
         node = context.node
         try:
             code = codes.parse(self.code)
@@ -69,11 +66,13 @@ class Join(Call):
 
 
 class Remove(Call):
+    """Removes a member from the mesh. With `preview`, only reports what that would do."""
+
     machine: str
     with_invited: bool = False
     preview: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Removal:
         members = context.node.members
         async with members.writing:
             before = members.now
@@ -96,6 +95,7 @@ class Remove(Call):
 
     @staticmethod
     def _refuse_outsider(node: Node, name: str) -> None:
+        """If the name is a guest's or a host's, refuse with the command that ends that link."""
         if node.members.now.has_name(name):
             return
         for guest in node.contacts.guests.values():
@@ -107,9 +107,11 @@ class Remove(Call):
 
 
 class Leave(Call):
-    tell: bool = True
+    """Tells the other members that this machine is leaving the mesh. The command then gives it new keys."""
 
-    async def run(self, context: Context) -> Report:
+    tell: bool = True  # if False, only list the members
+
+    async def run(self, context: Context) -> owner_results.Departure:
         node = context.node
         former = {key: node.members.name(key) for key in node.members.others}
         told = await node.joiner.leave() if self.tell else []
@@ -117,45 +119,53 @@ class Leave(Call):
 
 
 class Invite(Call):
+    """Makes an invite with which one machine can join the mesh."""
+
     limited: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.NewInvite:
         invite, code = await context.node.inviter.invite("limited" if self.limited else "full")
-        return {**_of_invite(context, invite), "code": str(code), "line": line.line(code), "prompt": line.prompt(code)}
-
-
-class Invites(Call):
-    async def run(self, context: Context) -> Report:
         return {
-            "invites": [
-                _of_invite(context, each) for each in await context.node.world.database.run(machines.all_invites)
-            ]
+            **_of_invite(context.node, invite),
+            "code": str(code),
+            "line": line.line(code),
+            "prompt": line.prompt(code),
         }
 
 
+class Invites(Call):
+    """Lists the invites that this machine has made."""
+
+    async def run(self, context: Context) -> owner_results.Invites:
+        node = context.node
+        return {"invites": [_of_invite(node, each) for each in await node.world.database.run(machines.all_invites)]}
+
+
 class RevokeInvite(Call):
+    """Revokes an invite that has not been used."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
-        return _of_invite(context, await context.node.inviter.revoke(self.id))
+    async def run(self, context: Context) -> owner_results.Invite:
+        return _of_invite(context.node, await context.node.inviter.revoke(self.id))
 
 
-def _of_invite(context: Context, invite: machines.Invite) -> Report:
+def _of_invite(node: Node, invite: machines.Invite) -> owner_results.Invite:
     return {
         "id": invite.id.hex(),
         "role": invite.role,
-        "state": invite.state(context.node.world.clock.wall()),
+        "state": cast(owner_results.InviteState, invite.state(node.world.clock.wall())),
         "expires_at": round(invite.expires_at),
-        "used_by": context.node.members.name(invite.redeemed_by) if invite.redeemed_by else None,
+        "used_by": node.members.name(invite.redeemed_by) if invite.redeemed_by else None,
     }
 
 
 class Addresses(Call):
-    """Takes up the manual addresses in the settings, and tries those of one machine."""
+    """Reloads the manual addresses from the settings, and tries those of `machine` if one is named."""
 
     machine: str | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.AddressTrial:
         node = context.node
         machine = node.members.now.find(self.machine) if self.machine else None
         if machine == node.members.me:
@@ -164,23 +174,27 @@ class Addresses(Call):
         if machine is None:
             return {}
         try:
-            await reach(context.node.world.network, node.hints.manual(machine), node.members.card(machine).tls_key)
+            await reach(node.world.network, node.hints.manual(machine), node.members.card(machine).tls_key)
         except Refused as refusal:
             return {"reached": False, "problem": str(refusal)}
         return {"reached": True}
 
 
 class FetchCode(Call):
+    """Fetches another member's copy of meshnode, for `meshnode upgrade` to install."""
+
     machine: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.FetchedCode:
         node, own = context.node, context.node.world.release
         machine = node.members.now.find(machine_name(self.machine))
         await node.dialler.settled()
         code = await node.upgrader.fetch(machine)
         return {
-            **code.model_dump(),
+            "id": code.id,
+            "version": code.version,
             "wheel": base64.b64encode(code.wheel).decode(),
+            "constraints": code.constraints,
             "machine": node.members.name(machine),
             "same": own is not None and own.id == code.id,
         }

@@ -1,7 +1,4 @@
-"""The owner's controls over sessions and the node.
-
-Calls about all that waits for the owner: mail that has come, mail that would leave, and would-be guests.
-"""
+"""Handles the owner's controls: folder rules, standing instructions, pauses, the log, and approvals."""
 
 import os
 from dataclasses import dataclass
@@ -9,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from meshnode import owner_results
 from meshnode.core import limits
 from meshnode.core.addresses import agent_name, machine_name
 from meshnode.core.controls import DEFAULT_INSTRUCTION, AttachMode, Reach
@@ -20,7 +18,6 @@ from meshnode.core.wire import Word
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import id_digits
 from meshnode.node.calls.base import CallAs, Context, HexPath
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import inbox, owner
 from meshnode.store.inbox import Message
@@ -29,14 +26,17 @@ from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
 _OWNERS = "That is for this machine's owner to decide."
+_HELD_IS_OWNERS = "Held mail is for a person to see and release."
 
 
 class Allow(CallAs):
-    folder: HexPath | None = None  # or only list
-    attachment: Reach | None = None  # or remove
+    """Sets or removes the rule for how mail reaches a folder's sessions, and lists the rules."""
+
+    folder: HexPath | None = None  # if None, only list the rules
+    attachment: Reach | None = None  # if None, remove the folder's rule
     strict: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.FolderRules:
         self.require_owner(context, _OWNERS)
         controls = context.node.controls
         if self.folder:
@@ -44,7 +44,7 @@ class Allow(CallAs):
             if not (self.attachment or folder in controls.folder_rules):
                 raise Refused("no_such_rule", f"{os.fsdecode(folder)} has no rule. See `meshnode allow --list`.")
             await controls.rule(folder, AttachMode(self.attachment, self.strict) if self.attachment else None)
-        rules = [
+        rules: list[owner_results.FolderRule] = [
             {"folder": os.fsdecode(folder), "attachment": rule.reach, "strict": rule.strict}
             for folder, rule in sorted(controls.folder_rules.items())
         ]
@@ -52,10 +52,12 @@ class Allow(CallAs):
 
 
 class Instruct(CallAs):
-    sender: str | None = None  # or everyone
-    text: str | None = None  # or only list; empty removes
+    """Sets or removes the owner's standing instruction for a sender's mail, and lists the instructions."""
 
-    async def run(self, context: Context) -> Report:
+    sender: str | None = None  # if None, the instruction is for everyone's mail
+    text: str | None = None  # if None, only list them; if empty, remove this one
+
+    async def run(self, context: Context) -> owner_results.Instructions:
         self.require_owner(context, "A standing instruction is the user's own word.")
         node = context.node
         if self.text is not None:
@@ -73,10 +75,12 @@ class Instruct(CallAs):
 
 
 class NotePreference(CallAs):
+    """Writes to the owner's log that `meshnode config` has changed a setting that guards mail."""
+
     setting: Word
     on: bool
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Done:
         self.require_owner(context, _OWNERS)
         context.node.journal.note("control", f"{self.setting} is turned {'on' if self.on else 'off'}")
         await context.node.journal.flush()
@@ -84,12 +88,14 @@ class NotePreference(CallAs):
 
 
 class Pause(CallAs):
+    """Pauses or resumes the node, or only its guests. An agent may pause, but only the owner may resume."""
+
     off: bool
     guests_only: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Switches:
         node = context.node
-        if not self.off:  # anyone may pull the brake
+        if not self.off:
             self.require_owner(context, _OWNERS)
         await node.controls.switch(off=self.off, guests_only=self.guests_only)
         if self.guests_only and not self.off:
@@ -98,27 +104,28 @@ class Pause(CallAs):
 
 
 class Log(CallAs):
+    """Shows the latest lines of the owner's log."""
+
     count: Annotated[int, Field(gt=0, le=limits.JOURNAL_LINES)] = 50
     event: Word | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Log:
         self.require_owner(context, "The log is for a person to read.")
-        await context.node.journal.flush()
-        lines = await context.node.world.database.run(owner.latest_lines, self.count, self.event)
-        return {"events": [line._asdict() for line in lines]}
+        node = context.node
+        await node.journal.flush()
+        lines = await node.world.database.run(owner.latest_lines, self.count, self.event)
+        return {"events": [{"at": line.at, "event": line.event, "detail": line.detail} for line in lines]}
 
 
 def _named(node: Node, whose: Whose) -> str:
+    """Return in words whose mail an instruction is for."""
     machine, agent = whose
     return f"{agent}@" * bool(agent) + node.directory.name(machine) if machine else "everyone"
 
 
-_HELD_IS_OWNERS = "Held mail is for a person to see and release."
-
-
 @dataclass
 class _Waiting:
-    """Each by the id that the owner names it with."""
+    """All that waits for the owner: received mail, outgoing mail and would-be guests, each by its id."""
 
     messages: dict[str, Message]
     replies: dict[str, Sent]
@@ -133,7 +140,10 @@ class _Waiting:
         )
 
     def only(self, typed_ids: list[str] | None) -> "_Waiting":
-        """With none given, all but the pairings: a code has to be compared."""
+        """Return the items that these ids name.
+
+        With no ids, return all but the would-be guests, since the owner has to compare each one's code.
+        """
         if typed_ids is None:
             return _Waiting(self.messages, self.replies, {})
         ids = set(map(self._find, typed_ids))
@@ -143,7 +153,7 @@ class _Waiting:
             {key: each for key, each in self.pairings.items() if key in ids},
         )
 
-    def report(self, node: Node) -> Report:
+    def report(self, node: Node) -> owner_results.Held:
         return {
             "messages": [{**reports.of_message(node, each), "reason": each.reason} for each in self.messages.values()],
             "replies": [_of_reply(node, approval, message) for approval, message in self.replies.items()],
@@ -154,6 +164,7 @@ class _Waiting:
         }
 
     def _find(self, typed: str) -> str:
+        """Return the id of the one item that is meant by an id's prefix, a guest's code or a share's id."""
         code = "".join(typed.replace("-", " ").split())
         found = [key for key, guest in self.pairings.items() if code in (guest.code, guest.share.hex())]
         digits = "" if found else id_digits(typed)
@@ -167,15 +178,19 @@ class _Waiting:
 
 
 class Held(CallAs):
-    async def run(self, context: Context) -> Report:
+    """Lists all that waits for the owner's approval."""
+
+    async def run(self, context: Context) -> owner_results.Held:
         self.require_owner(context, _HELD_IS_OWNERS)
         return (await _Waiting.at(context.node)).report(context.node)
 
 
 class Approve(CallAs):
+    """Lets held mail through and admits would-be guests, by their ids. With no ids, lets all held mail through."""
+
     ids: list[str] | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Held:
         self.require_owner(context, _HELD_IS_OWNERS)
         node = context.node
         chosen = (await _Waiting.at(node)).only(self.ids)
@@ -186,9 +201,11 @@ class Approve(CallAs):
 
 
 class Deny(CallAs):
+    """Refuses held mail and would-be guests, by their ids. With no ids, refuses all held mail."""
+
     ids: list[str] | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Held:
         self.require_owner(context, _HELD_IS_OWNERS)
         node = context.node
         chosen = (await _Waiting.at(node)).only(self.ids)
@@ -198,7 +215,8 @@ class Deny(CallAs):
         return chosen.report(node)
 
 
-def _of_reply(node: Node, approval: str, message: Sent) -> Report:
+def _of_reply(node: Node, approval: str, message: Sent) -> owner_results.HeldReply:
+    """Describe outgoing mail that waits for approval, with the paths of the files as they would leave."""
     report = reports.of_entry(node, message)
     for file in report["files"]:
         file["path"] = node.world.files.path_of(message.id, file["name"])

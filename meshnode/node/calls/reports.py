@@ -1,10 +1,15 @@
-"""The objects that `--json` prints and that the tools put into words. Scripts depend on their fields."""
+"""Builds the results that several calls share: messages, machines and agents.
 
-from collections.abc import Sequence
-from typing import Any
+`--json` prints these as they are, and the MCP tools put them into words. Scripts depend on their fields.
+"""
 
+from collections.abc import Iterable, Sequence
+from typing import Literal, cast
+
+from meshnode import owner_results, results
 from meshnode.core.envelopes import Labels
 from meshnode.core.rosters import Profile
+from meshnode.core.wording import Check
 from meshnode.mail.outbox import Draft
 from meshnode.mail.transit import warn
 from meshnode.node.node import Node
@@ -13,13 +18,16 @@ from meshnode.store.inbox import Message
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
-Report = dict[str, Any]
-
+_SHOWN_LABELS = tuple(results.Labels.__annotations__)
 _LEAST_FAR_FIRST = ("refused", "expired", "cancelled", "queued", "relayed", "held", "delivered", "read")
 
 
-def of_sent(node: Node, message: Sent, *, just_answered: bool = False) -> Report:
-    """A receipt that has only just come knows better than the roster who is there."""
+def of_sent(node: Node, message: Sent, *, just_answered: bool = False) -> results.SentMessage:
+    """Describe a sent message, and how far it has got.
+
+    With `just_answered`, the recipient's state is taken from the message's receipt, which is then newer than the
+    roster.
+    """
     online = node.transit.is_online(message.recipient)
     presence = message.verdict.presence if just_answered and message.verdict else None
     presence = presence or node.transit.presence_at(message)
@@ -27,7 +35,7 @@ def of_sent(node: Node, message: Sent, *, just_answered: bool = False) -> Report
         "id": message.id.hex(),
         "from": f"{message.from_agent}@{node.members.own_name}",
         "to": message.address,
-        "state": message.state,
+        "state": sent_state(message),
         "reason": message.reason,
         "near": [f"{agent}@{message.to_machine}" for agent in message.near],
         "relays": sorted(map(node.members.name, message.relays)),
@@ -43,8 +51,11 @@ def of_sent(node: Node, message: Sent, *, just_answered: bool = False) -> Report
     }
 
 
-def of_group(node: Node, outcomes: Sequence[tuple[Draft, Report | Refused]]) -> Report:
-    """Its `id` and `state` are those of the message that has got least far."""
+def of_group(node: Node, outcomes: Sequence[tuple[Draft, results.SendResult | Refused]]) -> results.GroupResult:
+    """Describe a send to several recipients. If no copy could be sent, raise the first refusal.
+
+    The group's `id` and `state` are those of the copy that has got least far.
+    """
     sent = [outcome for _, outcome in outcomes if not isinstance(outcome, Refused)]
     if not sent:
         raise next(outcome for _, outcome in outcomes if isinstance(outcome, Refused))
@@ -53,78 +64,86 @@ def of_group(node: Node, outcomes: Sequence[tuple[Draft, Report | Refused]]) -> 
     return {"id": least["id"], "state": least["state"], "recipients": recipients}
 
 
-def _of_unsent(node: Node, draft: Draft, refusal: Refused) -> Report:
+def recipients_of(sent: results.SendResult | results.GroupResult) -> list[results.SendResult | results.Unsent]:
+    """Return the outcome of a send for each of its recipients, whether it had one or several."""
+    return [sent] if "recipients" not in sent else cast(results.GroupResult, sent)["recipients"]
+
+
+def _of_unsent(node: Node, draft: Draft, refusal: Refused) -> results.Unsent:
     address = f"{draft.to_agent}@{node.directory.name(draft.recipient)}"
-    no_news = dict.fromkeys(("id", "warning", "reply", "waiting_for_you")) | {"reply_held": False}
-    return {**no_news, "to": address, "state": "refused", "reason": refusal.reason, "summary": str(refusal)}
-
-
-def of_message(node: Node, message: Message) -> Report:
-    labelled = _of_labels(message.labels)
-    for file in labelled["files"]:
-        file["path"] = node.world.files.path_of(message.id, file["name"])
     return {
-        "id": message.id.hex(),
-        "from": message.address,
-        "to": f"{message.mailbox}@{node.members.own_name}",
-        "reply_to": message.reply_to.hex() if message.reply_to else None,
-        "age_seconds": _age(node, message.born_at),
-        "notice": message.is_notice,
-        "person": message.labels.is_a_persons(message.from_agent),
-        "principal": message.principal,
-        "role": message.role,
-        "text": message.text,
-        **labelled,
-        "quiet": bool(message.quiet),
+        "id": None,
+        "warning": None,
+        "reply": None,
+        "waiting_for_you": None,
+        "reply_held": False,
+        "to": address,
+        "state": "refused",
+        "reason": refusal.reason,
+        "summary": str(refusal),
     }
 
 
-def of_entry(node: Node, entry: Entry) -> Report:
-    """A message of the history, with the same fields whichever way it went."""
+def sent_state(message: Sent) -> results.SentState:
+    return cast(results.SentState, message.state)
+
+
+def of_message(node: Node, message: Message) -> results.Letter:
+    """Describe a received message, with the paths at which its files were saved."""
+    letter = _of_letter(node, message)
+    for file in letter["files"]:
+        file["path"] = node.world.files.path_of(message.id, file["name"])
+    letter["quiet"] = bool(message.quiet)  # this machine may have decided otherwise than the sender
+    return letter
+
+
+def of_entry(node: Node, entry: Entry) -> results.HistoryEntry:
+    """Describe a message of the history. It has the same fields whether it was sent or received."""
     if isinstance(entry, Message):
         return {**of_message(node, entry), "state": entry.state, "outgoing": False}
+    return {**_of_letter(node, entry), "state": sent_state(entry), "outgoing": True}
+
+
+def _of_letter(node: Node, entry: Entry) -> results.Letter:
+    """Build the fields of any message that is shown with its text, whether it was sent or received."""
+    here, received = node.members.own_name, entry if isinstance(entry, Message) else None
     return {
         "id": entry.id.hex(),
-        "from": f"{entry.from_agent}@{node.members.own_name}",
-        "to": entry.address,
+        "from": received.address if received else f"{entry.from_agent}@{here}",
+        "to": f"{received.mailbox}@{here}" if received else entry.address,
         "reply_to": entry.reply_to.hex() if entry.reply_to else None,
-        "age_seconds": _age(node, entry.sent_at),
-        "notice": False,
+        "age_seconds": age(node, entry.born_at if isinstance(entry, Message) else entry.sent_at),
+        "notice": received.is_notice if received else False,
         "person": entry.labels.is_a_persons(entry.from_agent),
-        "principal": "member",
-        "role": "full",
+        "principal": received.principal if received else "member",
+        "role": cast(results.SenderRole, received.role) if received else "full",
         "text": entry.text,
         **_of_labels(entry.labels),
-        "state": entry.state,
-        "outgoing": True,
     }
 
 
-def _of_labels(labels: Labels) -> Report:
-    files = [{"name": file.name, "size": file.size, "path": None} for file in labels.files]
-    return {
-        "intent": labels.intent,
-        "quiet": labels.quiet,
-        "hops": labels.hops,
-        "failure": labels.failure,
-        "files": files,
-    }
+def _of_labels(labels: Labels) -> results.Labels:
+    """Copy the labels that `results.Labels` declares, so that declaring one there is enough to show it."""
+    shown = cast(results.Labels, {name: getattr(labels, name) for name in _SHOWN_LABELS})
+    shown["files"] = [{"name": file.name, "size": file.size, "path": None} for file in labels.files]
+    return shown
 
 
-def of_peers(node: Node) -> Report:
+def of_peers(node: Node) -> results.Roster:
+    """List every machine with its agents: this one, then the other members, then hosts and guests."""
     members = node.members
     peer_uptimes = node.peer_uptimes.current()
-    machines, agents = [], []
+    machines, agents = list[results.Machine](), list[results.Agent]()
     for key in [members.me, *sorted(members.others, key=members.name)]:
         name, online = members.name(key), key == members.me or node.routes.exists(key)
         bridges = [] if key == members.me or node.links.to(key) else node.routes.bridges(key)
-        seen = 0 if online else _age(node, peer_uptimes[key].seen_at) if key in peer_uptimes else None
+        seen = 0 if online else age(node, peer_uptimes[key].seen_at) if key in peer_uptimes else None
         machines.append(
             {
                 "name": name,
                 "online": online,
                 "self": key == members.me,
-                "role": members.now.members[key].role if key in members else "removed",
+                "role": member_role(node, key),
                 "via": sorted({members.name(link.peer) for link in bridges}),
                 "last_seen_seconds": seen,
             }
@@ -139,7 +158,7 @@ def of_peers(node: Node) -> Report:
     return {"machines": machines, "agents": agents}
 
 
-def _of_outsider(node: Node, key: bytes) -> Report:
+def _of_outsider(node: Node, key: bytes) -> results.Machine:
     host = node.contacts.hosts.get(key)
     online = node.routes.exists(key)
     return {
@@ -154,8 +173,9 @@ def _of_outsider(node: Node, key: bytes) -> Report:
     }
 
 
-def _of_agent(node: Node, profile: Profile, machine: Report) -> Report:
+def _of_agent(node: Node, profile: Profile, machine: results.Machine) -> results.Agent:
     online = machine["online"]
+    last_active = age(node, profile.state_at) if profile.state_at else None
     return {
         "address": f"{profile.agent}@{machine['name']}",
         "state": profile.state if online else "offline",
@@ -166,12 +186,21 @@ def _of_agent(node: Node, profile: Profile, machine: Report) -> Report:
         "project": profile.project,
         "branch": profile.branch,
         "about": profile.about,
-        "about_age_seconds": _age(node, profile.about_at) if profile.about else None,
-        "age_seconds": (_age(node, profile.state_at) if profile.state_at else None)
-        if online
-        else machine["last_seen_seconds"],
+        "about_age_seconds": age(node, profile.about_at) if profile.about else None,
+        "age_seconds": last_active if online else machine["last_seen_seconds"],
     }
 
 
-def _age(node: Node, at: float) -> int:
+def member_role(node: Node, machine: bytes) -> Literal["full", "limited", "removed"]:
+    membership = node.members.now
+    member = membership.members.get(machine)
+    return member.role if member else "removed"
+
+
+def of_checks(checks: Iterable[Check]) -> list[owner_results.Check]:
+    return [{"name": each.name, "ok": each.ok, "detail": each.detail, "cure": each.cure} for each in checks]
+
+
+def age(node: Node, at: float) -> int:
+    """Return the whole seconds since a time on the wall clock, or 0 if that lies ahead."""
     return max(0, round(node.world.clock.wall() - at))

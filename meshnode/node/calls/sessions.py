@@ -1,16 +1,13 @@
-"""Calls from an agent client's hooks.
-
-Sessions.
-"""
+"""Handles the calls about sessions: what their hooks report, and the owner's choice of how mail reaches each."""
 
 import os
 from typing import Literal
 
+from meshnode import owner_results
 from meshnode.agents.sessions import Session
 from meshnode.core.addresses import parse_address
 from meshnode.core.controls import AttachMode, Mode, Reach
 from meshnode.node.calls.base import Call, CallAs, Context, Conversation, HexPath, Pid, StatedOrigin
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import totals
 from meshnode.thin.errors import Refused
@@ -19,14 +16,16 @@ State = Literal["idle", "working", "awaiting_approval"] | None
 
 
 class SessionEvent(Call):
+    """Records what a hook has seen of its session, and tells the hook of unread mail."""
+
     origin: StatedOrigin
     event: Literal["started", "prompted", "changed", "tool", "stopped"]
     mode: Mode | None = None
     state: State = None
-    by_human: bool = False
-    may_go_on: bool = False  # the hook can keep the turn from ending
+    by_human: bool = False  # a person has prompted the session
+    may_go_on: bool = False  # the hook is able to keep the turn from ending
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.SessionNews:
         node = context.node
         session = await node.sessions.report(self.origin.checked(), self.state)
         await node.sessions.set_mode(session, self.mode)
@@ -46,11 +45,11 @@ class SessionEvent(Call):
 
 
 class SessionEnd(Call):
-    """For a session that its process outlives."""
+    """Ends a session whose process lives on. The node notices for itself when a process ends."""
 
     origin: StatedOrigin
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Done:
         sessions = context.node.sessions
         session = sessions.held_for(self.origin.pid, self.origin.conversation)
         if session and not session.tracked_by_daemon:
@@ -59,11 +58,13 @@ class SessionEnd(Call):
 
 
 class Wait(Call):
+    """Blocks a hook until its session should be woken, or until that hook is no longer needed."""
+
     origin: StatedOrigin
     state: State = None
-    stay: bool = True
+    stay: bool = True  # if False, wait only for a wake that is due about now
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Wake:
         return {"wake": await context.node.wakers.wait(self.origin.checked(), self.state, stay=self.stay)}
 
 
@@ -76,24 +77,26 @@ _MEANINGS = {
 
 
 class Choose(Call):
-    """For a person's command inside a session."""
+    """Attaches or detaches the session in which a person has typed the command."""
 
     origin: StatedOrigin
     attachment: Reach
     strict: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.ChangedSession:
         session = await context.node.sessions.open(self.origin.checked())
         return await _choose(context.node, session, AttachMode(self.attachment, self.strict))
 
 
 class Attach(CallAs):
-    mailbox: str | None = None  # or the session in `folder`
+    """Attaches or detaches a session from the owner's terminal."""
+
+    mailbox: str | None = None  # if None, the one session that is open in `folder`
     folder: HexPath
     attachment: Reach
     strict: bool = False
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.ChangedSession:
         self.require_owner(context, _OWNERS)
         sessions = context.node.sessions
         await sessions.sweep()
@@ -108,7 +111,9 @@ class Attach(CallAs):
 
 
 class Sessions(CallAs):
-    async def run(self, context: Context) -> Report:
+    """Lists this machine's sessions for the owner, including the detached ones."""
+
+    async def run(self, context: Context) -> owner_results.Sessions:
         self.require_owner(context, "Detached sessions are for a person to see.")
         node = context.node
         await node.sessions.sweep()
@@ -116,32 +121,35 @@ class Sessions(CallAs):
         return {"sessions": listed, "paused": node.controls.paused}
 
 
-class Glance(Call):
-    """For a status line."""
+class StatusLine(Call):
+    """Tells a status line its session's address and how much mail waits. It changes nothing."""
 
     pid: Pid
     conversation: Conversation | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.SessionGlance | owner_results.EmptyGlance:
         node, sessions = context.node, context.node.sessions
         named = (
             each for each in sessions.everyone() if self.conversation and each.record.conversation == self.conversation
         )
         session = next(named, None) or sessions.around(self.pid)
-        nobody = {"address": None, "attachment": None, "unread": 0, "held": 0}
-        return {**(await _of_session(node, session) if session else nobody), "paused": node.controls.paused}
+        if session is None:
+            return {"address": None, "attachment": None, "unread": 0, "held": 0, "paused": node.controls.paused}
+        found: owner_results.SessionGlance = {**await _of_session(node, session), "paused": node.controls.paused}
+        return found
 
 
-async def _choose(node: Node, session: Session, attachment: AttachMode) -> Report:
-    await node.sessions.choose(session, str(attachment))
-    node.journal.note("grant", f"the session of {session.mailbox} is set to {attachment}")
+async def _choose(node: Node, session: Session, attach_mode: AttachMode) -> owner_results.ChangedSession:
+    await node.sessions.choose(session, str(attach_mode))
+    node.journal.note("grant", f"the session of {session.mailbox} is set to {attach_mode}")
     report = await _of_session(node, session)
-    strict = " All its mail is held until you approve it." if attachment.strict and attachment.reach != "off" else ""
-    return {**report, "summary": f"{report['address']} is {_MEANINGS[attachment.reach]}.{strict}"}
+    strict = " All its mail is held until you approve it." if attach_mode.strict and attach_mode.reach != "off" else ""
+    return {**report, "summary": f"{report['address']} is {_MEANINGS[attach_mode.reach]}.{strict}"}
 
 
-async def _of_session(node: Node, session: Session) -> Report:
-    record, attachment = session.record, node.sessions.attach_mode(session)
+async def _of_session(node: Node, session: Session) -> owner_results.Session:
+    record, attach_mode = session.record, node.sessions.attach_mode(session)
+    has_rule = node.controls.ruling_folder(record.folder)
     unread, held = await node.world.database.read_only(
         lambda db: [totals.of(db, n, record.mailbox) for n in totals.SHOWN]
     )
@@ -151,13 +159,9 @@ async def _of_session(node: Node, session: Session) -> Report:
         "pid": record.pid,
         "folder": os.fsdecode(session.folder),
         "state": session.state,
-        "attachment": attachment.reach,
-        "strict": attachment.strict,
-        "decided_by": "choice"
-        if record.choice
-        else "folder"
-        if node.controls.ruling_folder(record.folder)
-        else "default",
+        "attachment": attach_mode.reach,
+        "strict": attach_mode.strict,
+        "decided_by": "choice" if record.choice else "folder" if has_rule else "default",
         "mode": record.mode,
         "wakeable": node.policy.session_presence(record.mailbox).wakeable,
         "unread": unread,

@@ -1,4 +1,4 @@
-"""Calls that share agents with guests, and that make this machine a guest."""
+"""Handles the calls that share agents with guests, and those that make this machine another's guest."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 from pydantic import BaseModel
 
+from meshnode import owner_results
 from meshnode.clients.runs import runner
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, POSTMASTER, machine_name, name_for_host, near_matches, parse_address
@@ -14,8 +15,8 @@ from meshnode.core.identity import Card
 from meshnode.core.sharing import Share, link_of, parse_link
 from meshnode.core.texts import one_line
 from meshnode.core.wire import decode
+from meshnode.node.calls import reports
 from meshnode.node.calls.base import CallAs, Context, Seconds
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.thin.errors import Refused
 
@@ -23,7 +24,7 @@ _OWNERS = "Who may reach this machine is for a person to decide."
 
 
 class _Terms(BaseModel):
-    """As the owner has typed them. What is left out stays as it is."""
+    """A share's terms as the owner has typed them. One that is left out stays as it is."""
 
     name: str | None = None
     description: str | None = None
@@ -35,6 +36,7 @@ class _Terms(BaseModel):
     same_access: bool | None = None
 
     def tidied(self, node: Node) -> dict[str, Any]:
+        """Check the terms that were given, and return them as fields of `Share`."""
         tidiers: dict[str, Callable[[Any], object]] = {
             "name": _hyphenated,
             "description": lambda typed: one_line(typed, limits.DESCRIPTION_CHARACTERS, "A description"),
@@ -46,9 +48,11 @@ class _Terms(BaseModel):
 
 
 class MakeShare(CallAs):
+    """Offers some of this machine's agents to guests, and returns the link."""
+
     terms: _Terms
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.NewShare:
         self.require_owner(context, _OWNERS)
         node, terms = context.node, self.terms.tidied(context.node)
         terms.setdefault("name", name_for_host(next(iter(terms.get("agents", ())), "")))
@@ -57,9 +61,11 @@ class MakeShare(CallAs):
 
 
 class Rotate(CallAs):
+    """Gives a share a new link. The old link stops working, and the share's guests stay."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.NewShare:
         self.require_owner(context, _OWNERS)
         shares = context.node.shares
         context.node.controls.require_unpaused()
@@ -68,9 +74,11 @@ class Rotate(CallAs):
 
 
 class Revoke(CallAs):
+    """Ends a share, and cuts off its guests."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.RevokedShare:
         self.require_owner(context, _OWNERS)
         shares = context.node.shares
         report = _of_share(context.node, share := shares.find(self.id))
@@ -80,10 +88,12 @@ class Revoke(CallAs):
 
 
 class Shares(CallAs):
+    """Lists the shares. With an `id`, shows that one, after changing any `terms` that are given."""
+
     id: str | None = None
     terms: _Terms = _Terms()
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Shares:
         self.require_owner(context, _OWNERS)
         node, shares = context.node, context.node.shares
         listed = [shares.find(self.id)] if self.id else list(node.contacts.shares.values())
@@ -93,9 +103,11 @@ class Shares(CallAs):
 
 
 class Look(CallAs):
+    """Asks what a share's link offers, without becoming its guest."""
+
     link: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Offer:
         self.require_owner(context, _OWNERS)
         offer = await context.node.as_guest.look(parse_link(self.link))
         return {
@@ -106,20 +118,24 @@ class Look(CallAs):
 
 
 class Add(CallAs):
+    """Asks to become a guest of the machine that made a link. Its owner has yet to confirm."""
+
     link: str
     known_as: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Host:
         self.require_owner(context, _OWNERS)
         host = await context.node.as_guest.add(parse_link(self.link), _hyphenated(self.known_as))
         return _of_host(context.node, host.key)
 
 
 class AwaitConfirmation(CallAs):
+    """Waits until a host's owner has confirmed or denied this machine as a guest."""
+
     known_as: str
     wait: Seconds = 0
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Host:
         node = context.node
         key = node.as_guest.named(_hyphenated(self.known_as)).key
         with node.as_guest.news.watch(key) as news, anyio.move_on_after(self.wait):
@@ -129,18 +145,22 @@ class AwaitConfirmation(CallAs):
 
 
 class Forget(CallAs):
+    """Stops being a guest of a host."""
+
     known_as: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.ForgottenHost:
         self.require_owner(context, _OWNERS)
         return {"name": (await context.node.as_guest.forget(_hyphenated(self.known_as))).name}
 
 
 def _hyphenated(typed: str) -> str:
+    """Turn a typed name, which may have spaces, into a machine's name."""
     return machine_name("-".join(typed.split()))
 
 
 def _own_agent(node: Node, typed: str) -> str:
+    """Return the agent that is to be shared. Refuse one that is on another machine or does not exist."""
     agent, machine = parse_address(typed)
     if machine not in (None, node.members.own_name):
         raise Refused("bad_share", f"Only this machine's agents can be shared. Run `meshnode share` on {machine}.")
@@ -150,22 +170,27 @@ def _own_agent(node: Node, typed: str) -> str:
     return agent
 
 
-def _of_share(node: Node, share: Share) -> Report:
-    now, endpoints = node.world.clock.wall(), node.shares.endpoints(share)
-    guests = [
+def _of_share(node: Node, share: Share) -> owner_results.Share:
+    endpoints = node.shares.endpoints(share)
+    guests: list[owner_results.Guest] = [
         {
             "name": guest.name,
             "state": guest.state,
             "online": bool(node.outside_links.to(guest.key, "guest")),
-            "last_seen_seconds": max(0, round(now - guest.seen_at)),
+            "last_seen_seconds": reports.age(node, guest.seen_at),
         }
         for guest in node.contacts.guests_of(share)
     ]
     return {
         "id": share.id.hex(),
-        **share.model_dump(include={"name", "description", "agents", "instruction"}),
-        **share.model_dump(include={"reusable", "auto_reply", "same_access"}),
-        "open": share.is_open(now),
+        "name": share.name,
+        "description": share.description,
+        "agents": share.agents,
+        "instruction": share.instruction,
+        "reusable": share.reusable,
+        "auto_reply": share.auto_reply,
+        "same_access": share.same_access,
+        "open": share.is_open(node.world.clock.wall()),
         "endpoints": endpoints,
         "guests": guests,
         "warnings": _warnings(node, share, endpoints),
@@ -173,6 +198,7 @@ def _of_share(node: Node, share: Share) -> Report:
 
 
 def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
+    """Return what the owner should know of a share: whether guests can reach it, and what their mail starts."""
     warnings = []
     if all_are_local(endpoints):
         warnings.append(
@@ -194,7 +220,7 @@ def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
     return warnings
 
 
-def _of_host(node: Node, key: bytes) -> Report:
+def _of_host(node: Node, key: bytes) -> owner_results.Host:
     if not (host := node.contacts.hosts.get(key)):
         raise Refused("no_such_host", "It has just been forgotten.")
     return {

@@ -1,16 +1,8 @@
-"""Calls by `meshnode watch`.
+"""Handles the calls behind `meshnode watch`. They only look, and mark no mail as read."""
 
-One look at the mesh.
+from typing import cast
 
-A message in one line, with the same fields whichever way it went.
-
-What is stuck, and why. That which waits for the owner comes first.
-
-One message's way from its writing to where it stands now, as far as this machine knows of it.
-"""
-
-from dataclasses import asdict
-
+from meshnode import owner_results, results
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
 from meshnode.core.rosters import Presence
@@ -18,7 +10,6 @@ from meshnode.core.wording import HOLDS
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import find_id
 from meshnode.node.calls.base import CallAs, Context
-from meshnode.node.calls.reports import Report
 from meshnode.node.node import Node
 from meshnode.store import history, sent
 from meshnode.store.history import Headline, Step
@@ -30,11 +21,11 @@ _OWNERS = "`watch` shows everyone's mail, held mail too, and so is for a person.
 
 
 class Overview(CallAs):
-    """Given the revision that the caller has, it answers once there is news."""
+    """Shows the whole mesh at one moment. Given the revision that the caller has, it first waits for a change."""
 
     after: int | None = None
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Overview:
         self.require_owner(context, _OWNERS)
         node = context.node
         if self.after is None:
@@ -42,43 +33,49 @@ class Overview(CallAs):
         else:
             await node.activity.wait_past(self.after)
         await node.paths.measure()
-        return await snapshot(node)
+        return await _snapshot(node)
 
 
 class Journey(CallAs):
+    """Shows one message's way from its writing to where it is now, as far as this machine knows."""
+
     id: str
 
-    async def run(self, context: Context) -> Report:
+    async def run(self, context: Context) -> owner_results.Journey:
         self.require_owner(context, _OWNERS)
-        return await journey(context.node, await find_id(context.node.world.database, self.id, "inbox", "sent"))
+        return await _journey(context.node, await find_id(context.node.world.database, self.id, "inbox", "sent"))
 
 
-async def snapshot(node: Node) -> Report:
-    revision = node.activity.revision  # taken first, so that a change during the look brings another
-    messages, waiting = await _newest_messages(node), await stuck(node)
+# The overview
+
+
+async def _snapshot(node: Node) -> owner_results.Overview:
+    revision = node.activity.revision  # taken first, so that a change from here on ends the caller's next wait
+    messages, waiting = await _newest_messages(node), await _stuck(node)
     peers = reports.of_peers(node)
-    paths = {node.directory.name(key): _path_to(node, key) for key in node.directory.everyone()}
-    no_path = {"path": None, "round_trip_ms": None}
+    keys = {node.directory.name(key): key for key in node.directory.everyone()}
     return {
         "revision": revision,
         "name": node.members.own_name,
         "paused": node.controls.paused,
         "guests_off": node.controls.guests_off,
-        "alarms": [asdict(alarm) for alarm in node.alarms.current()],
-        "machines": [{**machine, **paths.get(machine["name"], no_path)} for machine in peers["machines"]],
+        "alarms": reports.of_checks(node.alarms.current()),
+        "machines": [_with_path(node, machine, keys.get(machine["name"])) for machine in peers["machines"]],
         "agents": peers["agents"],
         "messages": messages,
         "stuck": waiting,
     }
 
 
-def _path_to(node: Node, machine: bytes) -> Report:
-    seconds = node.paths.round_trips.get(machine)
-    return {"path": node.paths.kind(machine), "round_trip_ms": None if seconds is None else round(seconds * 1000, 1)}
+def _with_path(node: Node, machine: results.Machine, key: bytes | None) -> owner_results.WatchedMachine:
+    """Add how a machine is reached, and how long a round trip to it takes."""
+    path, seconds = (node.paths.kind(key), node.paths.round_trips.get(key)) if key else (None, None)
+    milliseconds = None if seconds is None else round(seconds * 1000, 1)
+    return {**machine, "path": cast(owner_results.PathKind | None, path), "round_trip_ms": milliseconds}
 
 
-async def _newest_messages(node: Node) -> list[Report]:
-    """Mail between two agents of this machine is given once, as it was received."""
+async def _newest_messages(node: Node) -> list[owner_results.Headline]:
+    """Return the latest mail, newest first. Mail between two of this machine's agents is listed once, as received."""
     outgoing, received = await node.world.database.run(
         lambda db: (sent.latest(db, None, limits.WATCHED), history.newest_received(db))
     )
@@ -87,32 +84,37 @@ async def _newest_messages(node: Node) -> list[Report]:
     return [line for _, line in sorted(lines.values(), key=lambda pair: -pair[0])][: limits.WATCHED]
 
 
-def _headline_of_received(node: Node, message: Headline) -> Report:
-    recipient = f"{message.mailbox}@{node.members.own_name}"
-    line = _line(node, message.id, message.sender, recipient, message.state, message.born_at, message.start)
-    return {**line, "outgoing": False, "notice": bool(message.is_notice)}
-
-
-def _headline_of_sent(node: Node, message: Sent) -> Report:
-    sender = f"{message.from_agent}@{node.members.own_name}"
-    line = _line(node, message.id, sender, message.address, message.state, message.sent_at, message.text)
-    return {**line, "outgoing": True, "notice": False}
-
-
-def age(node: Node, at: float) -> int:
-    return max(0, round(node.world.clock.wall() - at))
-
-
-def _line(node: Node, message_id: bytes, sender: str, recipient: str, state: str, at: float, text: str) -> Report:
+def _headline_of_received(node: Node, message: Headline) -> owner_results.Headline:
     return {
-        "id": message_id.hex(),
-        "from": sender,
-        "to": recipient,
-        "state": state,
-        "age_seconds": age(node, at),
-        "first_line": text[: limits.HEADLINE_CHARACTERS].strip().partition("\n")[0].rstrip(),
+        "id": message.id.hex(),
+        "from": message.sender,
+        "to": f"{message.mailbox}@{node.members.own_name}",
+        "state": cast(results.ReceivedState, message.state),
+        "age_seconds": reports.age(node, message.born_at),
+        "first_line": _first_line(message.start),
+        "outgoing": False,
+        "notice": bool(message.is_notice),
     }
 
+
+def _headline_of_sent(node: Node, message: Sent) -> owner_results.Headline:
+    return {
+        "id": message.id.hex(),
+        "from": f"{message.from_agent}@{node.members.own_name}",
+        "to": message.address,
+        "state": reports.sent_state(message),
+        "age_seconds": reports.age(node, message.sent_at),
+        "first_line": _first_line(message.text),
+        "outgoing": True,
+        "notice": False,
+    }
+
+
+def _first_line(text: str) -> str:
+    return text[: limits.HEADLINE_CHARACTERS].strip().partition("\n")[0].rstrip()
+
+
+# What is stuck
 
 _NOT_READING = {
     "paused": "This machine is paused.",
@@ -122,7 +124,8 @@ _NOT_READING = {
 }
 
 
-async def stuck(node: Node) -> list[Report]:
+async def _stuck(node: Node) -> list[owner_results.Stuck]:
+    """Return what is not moving, and why. Whatever waits for the owner comes first."""
     me = node.members.me
     held, unread, unsettled, carried = await node.world.database.run(
         lambda db: (
@@ -138,7 +141,7 @@ async def stuck(node: Node) -> list[Report]:
         why = f"{guest.name} wants to be a guest. Ask whether its screen shows {guest.code}."
         items.append(_item("pairing", why, approval=guest.code, machine=guest.name))
     for each in held:
-        items.append(_item("held", why_held(each.reason), _headline_of_received(node, each), each.id.hex()))
+        items.append(_item("held", _why_held(each.reason), _headline_of_received(node, each), each.id.hex()))
     for waiting, message in unapproved:
         why = "It leaves once you approve it, within an hour of its writing."
         items.append(_item("unapproved", why, _headline_of_sent(node, message), waiting.approval.hex()))
@@ -147,9 +150,9 @@ async def stuck(node: Node) -> list[Report]:
             items.append(_item("outgoing", node.transit.describe(message), _headline_of_sent(node, message)))
     for oldest, count in unread:
         presence = node.policy.presence(oldest.mailbox)
-        if not _will_read(presence) or age(node, oldest.born_at) > limits.SLOW_TO_READ:
+        if not _will_read(presence) or reports.age(node, oldest.born_at) > limits.SLOW_TO_READ:
             others = f" It is the oldest of {count:,} there." if count > 1 else ""
-            items.append(_item("unread", why_unread(presence) + others, _headline_of_received(node, oldest)))
+            items.append(_item("unread", _why_unread(presence) + others, _headline_of_received(node, oldest)))
     for recipient, count in carried.items():
         name, some = node.members.name(recipient), f"{count:,} messages" if count > 1 else "a message"
         if not node.transit.is_online(recipient):
@@ -157,11 +160,12 @@ async def stuck(node: Node) -> list[Report]:
     return items
 
 
-def why_held(reason: str | None) -> str:
+def _why_held(reason: str | None) -> str:
     return f"It waits for your approval, since {HOLDS.get(reason or '', reason)}."
 
 
-def why_unread(presence: Presence) -> str:
+def _why_unread(presence: Presence) -> str:
+    """Say why the mail in a mailbox with this presence has not been read."""
     if presence.agent == HUMAN:
         return "It is for you, and counts as read once you run `meshnode inbox`."
     if presence.state == "closed" and presence.wakeable:
@@ -174,26 +178,34 @@ def why_unread(presence: Presence) -> str:
 
 
 def _is_late(node: Node, message: Sent) -> bool:
-    waited, presence = age(node, message.sent_at), node.transit.presence_at(message)
+    """Return whether a sent message has waited too long, or has nobody to take or read it."""
+    waited, presence = reports.age(node, message.sent_at), node.transit.presence_at(message)
     if message.state == "delivered":
         return waited > limits.SLOW_TO_READ or not (presence and _will_read(presence))
     return message.state != "queued" or not presence or waited > limits.RELAY_AFTER
 
 
 def _will_read(presence: Presence) -> bool:
+    """Return whether a mailbox's mail will be read without a person's help."""
     if presence.agent == HUMAN or presence.state in ("paused", "awaiting_approval", "unresponsive"):
         return presence.state == "listening"
     return presence.wakeable or presence.state == "listening"
 
 
 def _item(
-    kind: str, why: str, message: Report | None = None, approval: str | None = None, machine: str | None = None
-) -> Report:
-    """`approval` is what `approve` and `deny` take, if the owner has a say."""
+    kind: owner_results.StuckKind,
+    why: str,
+    message: owner_results.Headline | None = None,
+    approval: str | None = None,
+    machine: str | None = None,
+) -> owner_results.Stuck:
+    """Describe one thing that is stuck. `approval` is the id that `approve` and `deny` take for it, if any."""
     return {"kind": kind, "why": why, "message": message, "approval": approval, "machine": machine}
 
 
-# `there` is the recipient's machine, and `by` the one that took the step or brought word of it.
+# One message's journey
+
+# In these, `there` is the recipient's machine, and `by` is the one that took the step or brought word of it.
 _OF_OUR_MAIL = {
     "relayed": "{by} took a sealed copy to carry",
     "declined": "{by} would not carry a copy",
@@ -205,7 +217,7 @@ _OF_OUR_MAIL = {
 }
 
 
-async def journey(node: Node, message_id: bytes) -> Report:
+async def _journey(node: Node, message_id: bytes) -> owner_results.Journey:
     entry, steps, read_at = await node.world.database.run(
         lambda db: (
             history.entry(db, message_id, None),
@@ -222,7 +234,8 @@ async def journey(node: Node, message_id: bytes) -> Report:
     return {"message": reports.of_entry(node, entry), "steps": told, "summary": standing}
 
 
-def _steps_of_sent(node: Node, message: Sent, steps: list[Step]) -> list[Report]:
+def _steps_of_sent(node: Node, message: Sent, steps: list[Step]) -> list[owner_results.Step]:
+    """Put a sent message's recorded steps into words, and end with its state if no step shows that."""
     told = {("queued", f"saved on {node.members.own_name}"): message.sent_at}
     for step in steps:
         by = node.directory.name(step.machine)
@@ -233,7 +246,9 @@ def _steps_of_sent(node: Node, message: Sent, steps: list[Step]) -> list[Report]
     return lines if any(line["step"] == message.state for line in lines) else [*lines, _step(message.state, None, "")]
 
 
-def _steps_of_received(node: Node, message: Message, steps: list[Step], read_at: float | None) -> list[Report]:
+def _steps_of_received(
+    node: Node, message: Message, steps: list[Step], read_at: float | None
+) -> list[owner_results.Step]:
     here, lines = node.members.own_name, [_step("queued", message.born_at, f"written on {message.from_machine}")]
     arrival = next((step for step in steps if step.step in ("arrived", "delivered")), None)
     if arrival and arrival.machine != message.sender:
@@ -247,15 +262,16 @@ def _steps_of_received(node: Node, message: Message, steps: list[Step], read_at:
 
 
 def _standing_here(node: Node, message: Message) -> str:
+    """Say in a sentence where a received message stands."""
     if message.state == "read":
         return f"Read by {message.mailbox}@{node.members.own_name}."
     if message.state == "held":
-        return why_held(message.reason)
+        return _why_held(message.reason)
     if message.quiet:
         return "Not read yet. It wakes nobody, and is seen with the next mail that is read here."
-    return f"Not read yet. {why_unread(node.policy.presence(message.mailbox))}"
+    return f"Not read yet. {_why_unread(node.policy.presence(message.mailbox))}"
 
 
-def _step(name: str, at: float | None, detail: str) -> Report:
-    """`at` is when this machine learnt of it, if that is known."""
+def _step(name: str, at: float | None, detail: str) -> owner_results.Step:
+    """Describe one step. `at` is when this machine learnt of it, if that is known."""
     return {"step": name, "at": at, "detail": detail}

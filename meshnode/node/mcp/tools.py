@@ -12,13 +12,13 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from meshnode import results
 from meshnode.core import limits
-from meshnode.core.envelopes import Intent, labels_for
+from meshnode.core.envelopes import ChosenLabels
 from meshnode.core.texts import check_files, standing_instructions
 from meshnode.core.wire import describe
-from meshnode.node.calls import claims, history
+from meshnode.node.calls import agents, claims, history, reports
 from meshnode.node.calls.caller import Caller
-from meshnode.node.calls.reports import Report
 from meshnode.node.mcp import pages
 from meshnode.node.mcp.pages import Page, Result
 from meshnode.thin.errors import Refused
@@ -50,12 +50,10 @@ class InboxArguments(WaitingArguments):
     thread: str | None = None
 
 
-class SendArguments(WaitingArguments):
+class SendArguments(WaitingArguments, ChosenLabels):
     to: Addresses | None = None
     text: str
     reply_to: str | None = None
-    intent: Intent | None = None
-    quiet: bool | None = None
     files: Strings | None = None
 
 
@@ -117,22 +115,25 @@ async def _send(home: Home, caller: Caller, invocation: Invocation) -> Result:
         reply_to=arguments.reply_to,
         stamp=invocation.stamp,
         wait=invocation.rest_of(arguments),
-        labels=labels_for(arguments.intent, arguments.quiet),
+        labels=arguments.labels(),
         files=_files_within(caller.folder, arguments.files or (), home),
     )
     caller.count_turns()
-    each, waited = sent.get("recipients", [sent]), bool(arguments.wait_seconds)
+    each, waited = reports.recipients_of(sent), bool(arguments.wait_seconds)
     replies = sum(bool(one["reply"]) for one in each)
     room = (_PAGE - limits.LABEL_CHARACTERS * (len(each) - 1)) // max(replies, 1) + limits.LABEL_CHARACTERS
     texts = [await _outcome(page, caller, one, room, waited=waited) for one in each]
     if "recipients" in sent:
         texts = [f"To {one['to']}: {text}" for one, text in zip(each, texts, strict=True)]
-    if pending := [one for one in each if not (one["reply"] or one["reply_held"] or one["state"] in _FAILED)]:
+    stored = [one for one in each if one["id"] is not None]
+    if pending := [one for one in stored if not (one["reply"] or one["reply_held"] or one["state"] in _FAILED)]:
         texts += _what_next(pending)
     return page.result("\n".join(texts), failed=all(one["state"] in _FAILED for one in each))
 
 
-async def _outcome(page: Page, caller: Caller, sent: Report, room: int, *, waited: bool) -> str:
+async def _outcome(
+    page: Page, caller: Caller, sent: results.SendResult | results.Unsent, room: int, *, waited: bool
+) -> str:
     lines = [f"id {sent['id']}, state {sent['state']}." if sent["id"] else "not sent."]
     if sent["reply"]:
         return "\n".join(
@@ -146,7 +147,7 @@ async def _outcome(page: Page, caller: Caller, sent: Report, room: int, *, waite
     return "\n".join(lines)
 
 
-def _what_next(pending: list[Report]) -> list[str]:
+def _what_next(pending: list[results.SendResult]) -> list[str]:
     asker = next(filter(None, (one["waiting_for_you"] for one in pending)), None)
     lines = [f"The wait was cut short, since {asker} is waiting for you. Call `inbox`, and answer."] if asker else []
     if not pending[0]["quiet"]:
@@ -185,11 +186,7 @@ async def _thread(page: Page, caller: Caller, typed_id: str) -> Result:
 
 async def _peers(home: Home, caller: Caller, invocation: Invocation) -> Result:
     arguments = invocation.checked(PeersArguments)
-    await caller.node.sessions.sweep()
-    await caller.describe(arguments.name or None, arguments.about)
-    await caller.node.dialler.settled()
-    await caller.node.as_guest.try_now(caller.node.contacts.hosts)
-    return Result(pages.describe_peers(caller.peers()))
+    return Result(pages.describe_peers(await agents.peers(caller, name=arguments.name or None, about=arguments.about)))
 
 
 async def _claim(home: Home, caller: Caller, invocation: Invocation) -> Result:
