@@ -68,7 +68,7 @@ async def test_history_is_kept_for_ever_unless_the_owner_says_otherwise(sim):
 @simulated
 async def test_retention_takes_only_what_was_done_with_long_ago_and_a_late_copy_is_not_shown(sim):
     a, b = await sim.mesh("a", "b")
-    a.keeping = b.keeping = RetentionDays(history_days=30)
+    a.retention_days = b.retention_days = RetentionDays(history_days=30)
     await deliver(a, b, old := envelope(a, card_of(b), STAMP))
     await a.send("human@b", "read long ago")
     await b.read()
@@ -89,7 +89,7 @@ async def test_retention_takes_only_what_was_done_with_long_ago_and_a_late_copy_
 @simulated
 async def test_retention_takes_old_runs_but_those_that_still_decide_something(sim):
     a, b = await sim.mesh("a", "b")
-    a.keeping = RetentionDays(history_days=30)
+    a.retention_days = RetentionDays(history_days=30)
     await a.read("api")
     unread = bytes.fromhex((await b.send("api@a"))["id"])
 
@@ -114,7 +114,7 @@ async def test_retention_takes_old_runs_but_those_that_still_decide_something(si
 @simulated
 async def test_files_go_some_time_after_they_are_read_and_never_before(sim):
     a, b = await sim.mesh("a", "b")
-    b.keeping = RetentionDays(file_days=30)
+    b.retention_days = RetentionDays(file_days=30)
     await b.restart()
     await sim.settle()
     await a.send("human@b", files=[a.file("f", b"data")])
