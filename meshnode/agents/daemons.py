@@ -1,6 +1,7 @@
-"""Follows each hub while it runs, and gives each of its conversations a `HubSession`.
+"""Follows the sessions that live in a client daemon, which is a client's process that holds several.
 
-Does for one conversation in a hub what hooks do for other sessions: seats it, keeps its state, and waits for it.
+The daemon says what each conversation is doing and can start a turn in it. So this module does for those sessions what
+hooks and waiters do for the others.
 """
 
 import logging
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class DaemonWatch:
-    """Follows each client daemon while it runs, and gives each of its conversations a `DaemonSession`."""
+    """Connects to each client daemon while it runs, and tracks each of its conversations as a session."""
 
     def __init__(self, world: World, tasks: TaskGroup, sessions: Sessions, wakers: Wakers) -> None:
         self._world = world
@@ -33,15 +34,19 @@ class DaemonWatch:
         self._track: dict[int, Callable[[str], object]] = {}  # by the pid of each daemon that is being followed
 
     def heard_from(self, client: str, pid: int, config_dir: bytes | None) -> None:
-        """A hub is found through its pipes and hooks, so nothing polls for one."""
+        """Follow the daemon behind a pipe or a hook, if it has one. Daemons are found this way, so nothing polls."""
         if pid not in self._track and (address := self._sessions.holder(client, pid, config_dir).address):
             self._following.poke((client, address))
 
     def start(self) -> None:
-        hubs = self._world.hubs
-        self._following.poke_all((client, address) for client in hubs for address in hubs[client].usual_addresses())
+        """Look for daemons that were running before the node started."""
+        daemons = self._world.daemons
+        self._following.poke_all(
+            (client, address) for client in daemons for address in daemons[client].usual_addresses()
+        )
 
     def follow_session(self, session: Session) -> None:
+        """Track a session that has just opened, if it lives in a daemon."""
         record = session.record
         if record.shared and record.conversation:
             self.heard_from(record.client, record.pid, record.config_dir)
@@ -52,57 +57,63 @@ class DaemonWatch:
         client, address = subject
         refusal = None
         try:
-            async with self._world.hubs[client].connect(address) as hub, anyio.create_task_group() as tasks:
-                if hub.pid not in self._track:  # two addresses can lead to one
-                    await self._track_all(client, hub, tasks)
+            async with self._world.daemons[client].connect(address) as daemon, anyio.create_task_group() as tasks:
+                if daemon.pid not in self._track:  # two addresses can lead to one
+                    await self._track_all(client, daemon, tasks)
         except* Refused as refusals:
             refusal = first_cause(refusals)
         if isinstance(refusal, Refused) and refusal.reason != "no_hub":
-            log.info("not following the hub of %s for now: %s", client, refusal)
+            log.info("not following the daemon of %s for now: %s", client, refusal)
             raise refusal
 
-    async def _track_all(self, client: str, hub: ClientDaemon, tasks: TaskGroup) -> None:
-        daemon_sessions: dict[str, DaemonSession] = {}
+    async def _track_all(self, client: str, daemon: ClientDaemon, tasks: TaskGroup) -> None:
+        """Keep a task for each of a daemon's conversations, and pass each change of state on to it."""
+        daemon_sessions: dict[str, _DaemonSession] = {}
 
         def origin(conversation: str, folder: bytes, config_dir: bytes) -> Origin:
-            return Origin(pid=hub.pid, client=client, folder=folder, config_dir=config_dir, conversation=conversation)
+            return Origin(
+                pid=daemon.pid, client=client, folder=folder, config_dir=config_dir, conversation=conversation
+            )
 
-        async def run(hub_session: DaemonSession) -> None:
-            await hub_session.run(partial(origin, hub_session.conversation))
-            del daemon_sessions[hub_session.conversation]
-            if hub_session.state != "closed":  # resumed as it was closing
-                track(hub_session.conversation)
+        async def run(daemon_session: _DaemonSession) -> None:
+            await daemon_session.run(partial(origin, daemon_session.conversation))
+            del daemon_sessions[daemon_session.conversation]
+            if daemon_session.state != "closed":  # resumed as it was closing
+                track(daemon_session.conversation)
 
-        def track(conversation: str) -> DaemonSession:
+        def track(conversation: str) -> _DaemonSession:
             if conversation not in daemon_sessions:
-                daemon_sessions[conversation] = DaemonSession(hub, conversation, self._sessions, self._wakers)
+                daemon_sessions[conversation] = _DaemonSession(daemon, conversation, self._sessions, self._wakers)
                 tasks.start_soon(run, daemon_sessions[conversation])
             return daemon_sessions[conversation]
 
-        self._track[hub.pid] = track
+        self._track[daemon.pid] = track
         try:
-            recorded = [session.record.conversation for session in self._sessions.held_by(hub.pid)]
-            for conversation in filter(None, [*recorded, *await hub.conversations()]):
+            recorded = [session.record.conversation for session in self._sessions.held_by(daemon.pid)]
+            for conversation in filter(None, [*recorded, *await daemon.conversations()]):
                 track(conversation)
             while True:
-                conversation, state = await hub.next_change()
+                conversation, state = await daemon.next_change()
                 if state != "closed" or conversation in daemon_sessions:
                     track(conversation).tell(state)
         finally:
-            del self._track[hub.pid]
+            del self._track[daemon.pid]
 
 
-class DaemonSession:
-    def __init__(self, hub: ClientDaemon, conversation: str, sessions: Sessions, wakers: Wakers) -> None:
+class _DaemonSession:
+    """Gives one conversation in a daemon a mailbox, keeps its state, and wakes it when there is mail."""
+
+    def __init__(self, daemon: ClientDaemon, conversation: str, sessions: Sessions, wakers: Wakers) -> None:
         self.conversation = conversation
         self.state: str | None = None
-        self._hub = hub
+        self._daemon = daemon
         self._sessions = sessions
         self._wakers = wakers
         self._until_change = anyio.CancelScope()
-        self._until_closed = anyio.CancelScope()  # a hub may never answer for a conversation that is closing
+        self._until_closed = anyio.CancelScope()  # a daemon may never answer for a conversation that is closing
 
     def tell(self, state: str) -> None:
+        """Take in a state that the daemon has reported."""
         if state != self.state:
             self.state = state
             self._until_change.cancel()
@@ -110,22 +121,25 @@ class DaemonSession:
             self._until_closed.cancel()
 
     async def run(self, origin_in: Callable[[bytes, bytes], Origin]) -> None:
-        """Until the conversation closes. `origin_in` takes its folder and its client's config folder."""
-        if self.conversation not in await self._hub.conversations():
+        """Track the conversation until it closes, and then end its session.
+
+        `origin_in` makes its `Origin` from its folder and its client's config folder.
+        """
+        if self.conversation not in await self._daemon.conversations():
             self.state = self.state or "closed"
         elif sighting := await self._look():
             self.state = self.state or sighting.state  # whatever we were told meanwhile is no older
             if session := await self._assign_mailbox(origin_in(sighting.folder, sighting.config_dir)):
-                await self._keep(session)
+                await self._track_state(session)
         if self.state != "closed" and not self._until_closed.cancel_called:
             with anyio.CancelScope() as self._until_closed:
                 await anyio.sleep_forever()
-        if session := self._sessions.held_for(self._hub.pid, self.conversation):
+        if session := self._sessions.held_for(self._daemon.pid, self.conversation):
             await self._sessions.end(session)
 
     async def _look(self) -> OpenConversation | None:
         with anyio.CancelScope() as self._until_closed:
-            return await self._hub.look_at(self.conversation)
+            return await self._daemon.look_at(self.conversation)
         return None
 
     async def _assign_mailbox(self, origin: Origin) -> Session | None:
@@ -140,7 +154,11 @@ class DaemonSession:
             return None
 
     async def _predecessor(self, origin: Origin) -> str | None:
-        """A hub doesn't say which window shows what. One that has moved on to a new conversation soon drops the old."""
+        """Return the conversation that this one has replaced in its window, if there is one.
+
+        A daemon doesn't say which window shows what. But a window that has moved to a new conversation soon closes the
+        old one, so this waits a moment for a session in the same folder to end.
+        """
         neighbours = [each for each in self._sessions.held_by(origin.pid) if each.folder == origin.folder]
         with anyio.move_on_after(limits.DAEMON_HANDOVER) as self._until_change:
             while neighbours:
@@ -149,11 +167,12 @@ class DaemonSession:
                 await self._sessions.next_ending()
         return None
 
-    async def _keep(self, session: Session) -> None:
-        may_wake = self._hub.may_wake()  # the settings that a session has started with are the ones that hold for it
+    async def _track_state(self, session: Session) -> None:
+        """Copy each state to the session, and act as its waiter whenever it is idle."""
+        may_wake = self._daemon.may_wake()  # the settings that a session has started with are the ones that hold for it
         try:
             while self.state and self.state != "closed" and (waker := self._wakers.of(session)):
-                may_wake = may_wake and self._hub.may_wake()
+                may_wake = may_wake and self._daemon.may_wake()
                 session.tracked_by_daemon = True
                 waker.promise_waiter(may_wake)
                 if session.state not in ("open", self.state):
@@ -167,7 +186,7 @@ class DaemonSession:
                 waker.promise_waiter(False)
 
     async def _is_woken(self, waker: Waker | None) -> bool:
-        """False at the next change of state."""
+        """Wait until the waker calls for a wake and return True, or until the state changes and return False."""
         with anyio.CancelScope() as self._until_change:
             if waker is None:
                 await anyio.sleep_forever()
@@ -179,7 +198,7 @@ class DaemonSession:
     async def _wake(self, session: Session) -> None:
         try:
             with anyio.CancelScope() as self._until_closed:
-                if self._hub.may_wake():
-                    await self._hub.wake(self.conversation)
+                if self._daemon.may_wake():
+                    await self._daemon.wake(self.conversation)
         except Refused as refusal:  # a reminder follows, unless the session has just closed
             log.info("could not wake %s: %s", session.mailbox, refusal)

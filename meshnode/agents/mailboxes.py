@@ -1,17 +1,12 @@
-"""This machine's mailboxes, with their folders and former names, kept in step with the store.
+"""Keeps this machine's mailboxes, and counts the calls that are waiting for mail in them."""
 
-Which mailbox a new session gets.
-"""
-
-import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import takewhile
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, TypeVar
 
-from meshnode.core.addresses import HUMAN, POSTMASTER, name_for_folder, numbered
+from meshnode.core.addresses import HUMAN, POSTMASTER
 from meshnode.runtime.jobs import Signals
 from meshnode.runtime.world import World
 from meshnode.store import mailboxes, totals
@@ -20,14 +15,16 @@ from meshnode.thin.errors import Refused
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
+K = TypeVar("K")
+
 
 class Mailboxes:
-    """This machine's mailboxes, with their folders and former names, kept in step with the store."""
+    """Holds this machine's mailboxes in memory, with their folders and former names, and stores each change."""
 
     def __init__(self, world: World, dispatcher: "Dispatcher") -> None:
-        self.folders: dict[str, bytes | None] = {}  # of every mailbox
-        self.former_names: dict[str, str] = {}  # with the mailbox that each leads to
-        self.unlisted: set[str] = set()  # they were retired, or only detached sessions have had them
+        self.folders: dict[str, bytes | None] = {}  # every mailbox, with the folder that it belongs to
+        self.former_names: dict[str, str] = {}  # each name from before a rename, with the present one
+        self.unlisted: set[str] = set()  # hidden from `peers`: retired, or used only by detached sessions
         self._world = world
         self._dispatcher = dispatcher
 
@@ -38,25 +35,30 @@ class Mailboxes:
         await self.make(HUMAN)
 
     def current(self, name: str) -> str:
+        """Return the present name of a mailbox that may have been renamed."""
         return self.former_names.get(name, name)
 
     async def make(self, name: str) -> None:
-        """Or lists it, if it exists."""
+        """Create the mailbox. If it exists but was retired, show it in `peers` again."""
         refuse_reserved(name)
         if self.current(name) not in self.folders:
             await self._world.database.run(mailboxes.put, name, None, self._world.clock.wall())
             self.folders.setdefault(name, None)
             self._dispatcher.agents_changed()
         elif name in self.unlisted:
-            await self.list(name)
+            await self.show(name)
 
-    async def list(self, name: str) -> None:
+    async def show(self, name: str) -> None:
+        """Show a hidden mailbox in `peers`, and let it receive mail."""
         await self._world.database.run(mailboxes.set_listed, name, True)
         self.unlisted.discard(name)
         self._dispatcher.agents_changed()
 
     async def retire(self, name: str) -> None:
-        """Nobody sees it or can write to it, until it is used again. Its history stays."""
+        """Hide a mailbox and refuse mail for it, until it is used again. Its history stays.
+
+        A mailbox that has unread or held mail can't be retired.
+        """
 
         def retire(db: Connection) -> None:
             if totals.of(db, "unread", name) or totals.of(db, "held", name):
@@ -69,7 +71,10 @@ class Mailboxes:
         self._dispatcher.agents_changed()
 
     async def rename(self, old: str, new: str) -> None:
-        """Only for `Sessions.rename`, which moves the session along and announces it."""
+        """Rename a mailbox in the store. Mail to its old name still reaches it.
+
+        Call `Sessions.rename` instead, which also moves its session and tells the other parts.
+        """
         refuse_reserved(new)
         if old not in self.folders:
             raise Refused("name_taken", f"{old} has just been renamed.")
@@ -83,19 +88,16 @@ class Mailboxes:
         self.folders, self.former_names = await self._world.database.run(rename)
 
 
-K = TypeVar("K")
-
-
 class Readers:
     """Keeps count of the calls that are waiting for mail, and tells them when a mailbox has changed."""
 
     def __init__(self, dispatcher: "Dispatcher") -> None:
         self.mail_changed = Signals[str]()  # by mailbox
         self._dispatcher = dispatcher
-        self._listeners = Counter[str]()
-        self._watchers = Counter[str]()
-        self._awaited = Counter[bytes]()
-        self._renamed: dict[str, str] = {}  # for leases that were taken under the old name
+        self._listeners = Counter[str]()  # calls that wait to read, by mailbox
+        self._watchers = Counter[str]()  # calls of `meshnode wait`, by mailbox
+        self._awaited = Counter[bytes]()  # calls that wait for a reply, by the id of the question
+        self._renamed: dict[str, str] = {}  # from old name to new, for reads that began before a rename
 
     def has_listener(self, mailbox: str) -> bool:
         """Return whether a call is waiting to read this mailbox, so that its session needs no wake."""
@@ -110,12 +112,15 @@ class Readers:
         return frozenset(self._awaited)
 
     def listening(self, mailbox: str) -> AbstractContextManager[None]:
+        """Count the caller as waiting to read a mailbox, for the length of the block."""
         return self._counted(self._listeners, mailbox, mailbox)
 
     def watching(self, mailbox: str) -> AbstractContextManager[None]:
+        """Count the caller as waiting at a mailbox without reading, for the length of the block."""
         return self._counted(self._watchers, mailbox, mailbox)
 
     def awaiting_reply(self, mailbox: str, question: bytes) -> AbstractContextManager[None]:
+        """Count the caller as waiting for the reply to one message, for the length of the block."""
         return self._counted(self._awaited, question, mailbox)
 
     def notify(self, mailboxes: Iterable[str]) -> None:
@@ -124,6 +129,7 @@ class Readers:
             self.mail_changed.notify(self._renamed.get(mailbox, mailbox))
 
     def rename(self, old: str, new: str) -> None:
+        """Pass notifications for a mailbox's old name on to those who watch its new one."""
         self._renamed = {name: new if now == old else now for name, now in self._renamed.items() if name != new}
         self._renamed[old] = new
 
@@ -141,29 +147,6 @@ class Readers:
 
 
 def refuse_reserved(name: str | None) -> None:
+    """Refuse `postmaster` as the name of a mailbox."""
     if name == POSTMASTER:
         raise Refused("reserved_name", f"{POSTMASTER} is the name of the node's own notices. Choose another.")
-
-
-def name_for_request(asked_for: str, taken: Collection[str]) -> str:
-    return next(name for name in numbered(asked_for) if name not in taken)
-
-
-def name_in_folder(
-    folder: bytes,
-    folders: Mapping[str, bytes | None],
-    taken: Collection[str],
-    last_held: str | None,
-    has_unread: Callable[[str], bool],
-) -> str:
-    """`folders` has every mailbox. One that belongs to another folder is never given, whatever its name."""
-    stem = name_for_folder(os.fsdecode(os.path.basename(folder)))
-    reserved = {HUMAN, POSTMASTER, *taken}
-    existing = takewhile(lambda name: name in folders or name in reserved, numbered(stem))
-    free = [name for name in existing if name not in reserved and folders[name] in (folder, None)]
-    if last_held and last_held not in reserved and folders.get(last_held) == folder:
-        return last_held
-    if free:
-        # Mail that was left for a second session would otherwise wait until two are open again.
-        return next(filter(has_unread, free), free[0])
-    return next(name for name in numbered(stem) if name not in folders and name not in reserved)

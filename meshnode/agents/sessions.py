@@ -1,22 +1,23 @@
-"""One running agent.
+"""Tracks the live sessions, and gives each a mailbox.
 
-A session is a process, so it survives /clear. Where a client keeps several in one process, it is a conversation there.
-
-The live sessions: gives each a mailbox, finds the one that is calling, and notices when one has ended.
+A session is one running agent. Usually that is a process, so it survives /clear. Where a client keeps several agents in
+one process, each conversation there is a session, and is called `shared`.
 """
 
 import logging
 import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
 
-from meshnode.agents.mailboxes import Mailboxes, name_for_request, name_in_folder, refuse_reserved
+from meshnode.agents.mailboxes import Mailboxes, refuse_reserved
 from meshnode.core import limits
-from meshnode.core.addresses import name_for_folder
+from meshnode.core.addresses import HUMAN, POSTMASTER, name_for_folder, numbered
 from meshnode.core.controls import AttachMode
 from meshnode.core.daemons import Holder
 from meshnode.runtime.jobs import Job
@@ -34,27 +35,29 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What a hook or a pipe knows of its session."""
+    """What a hook or a pipe knows of the session that it serves."""
 
     pid: int
     client: str
     folder: bytes
     config_dir: bytes | None = None
     conversation: str | None = None
-    asked_for: str | None = None
+    asked_for: str | None = None  # the name that it wants for its mailbox
     shared: bool = False  # its process holds several sessions
-    inherited_name: str | None = None
+    inherited_name: str | None = None  # see `Session`
     choice: str | None = None  # the attach mode that its environment asks for
     follows: str | None = None  # the conversation that it has replaced in its window
 
 
 @dataclass(eq=False)
 class Session:
+    """One running agent: its stored record, and its state, which is kept only in memory."""
+
     record: SessionRecord
     state: str = "open"  # `idle` or `working`, once a hook has said
-    state_at: float = 0  # by the wall clock, which the client shares
-    tracked_by_daemon: bool = False  # its hub says what it is doing, more exactly than hooks can
-    inherited_name: str | None = None  # the MESHNODE_AGENT that its commands have, whether or not it is its own
+    state_at: float = 0  # when the state was set, by the wall clock, which the client also uses
+    tracked_by_daemon: bool = False  # a client daemon reports its state, more exactly than hooks can
+    inherited_name: str | None = None  # the MESHNODE_AGENT in its commands' environment, which may be another's
 
     @property
     def mailbox(self) -> str:
@@ -62,7 +65,7 @@ class Session:
 
     @property
     def folder(self) -> bytes:
-        """Where it works, with links resolved. While that is unknown, a path that has nothing inside it."""
+        """The folder where it works, with links resolved. If that is unknown, a path with nothing inside it."""
         return self.record.folder or os.fsencode(os.devnull)
 
     @property
@@ -77,7 +80,7 @@ class Session:
 
 
 class Sessions:
-    """The live sessions. Gives each a mailbox, finds the one that is calling, and notices when one has ended."""
+    """Gives each live session a mailbox, finds the one that is calling, and notices when one has ended."""
 
     def __init__(
         self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", controls: Controls, mailboxes: Mailboxes
@@ -89,16 +92,18 @@ class Sessions:
         self._live: dict[str, Session] = {}  # by mailbox
         self._next_ending = anyio.Event()
         self._assigning = anyio.Lock()
-        self._listing = Job(tasks, self._list_the_attached)
+        self._listing = Job(tasks, self._list_attached)
         self._sweeping = Job(tasks, self._sweep_while_any)
 
     async def load(self) -> None:
+        """Take up the sessions from before the node's last stop, and end those whose process has gone."""
         for record in await self._world.database.run(mailboxes.session_records):
             self._add(Session(record))
         await self.sweep()
         self._dispatcher.attach_modes_changed()
 
     def at(self, mailbox: str) -> Session | None:
+        """Return the session that holds a mailbox, if any does."""
         return self._live.get(mailbox)
 
     def everyone(self) -> list[Session]:
@@ -108,29 +113,34 @@ class Sessions:
         return self._controls.attach_mode(session.record.choice, session.record.folder)
 
     def attached(self, mailbox: str) -> Session | None:
+        """Return the session that holds a mailbox, unless it is detached."""
         session = self._live.get(mailbox)
         return session if session and self.attach_mode(session).reach != "off" else None
 
     def is_seen(self, mailbox: str) -> bool:
-        """By other agents."""
+        """Return whether other agents see a mailbox in `peers`."""
         return bool(self.attached(mailbox)) if mailbox in self._live else mailbox not in self._mailboxes.unlisted
 
     def of(self, process: Process | None, conversation: str | None = None) -> Session | None:
+        """Return the session of a process. If the process holds several, `conversation` says which."""
         there = (session for session in self._live.values() if session.process == process)
         return next(
             (each for each in there if not each.record.shared or each.record.conversation == conversation), None
         )
 
     def held_by(self, pid: int) -> list[Session]:
+        """Return the sessions that share one client process."""
         return [session for session in self._live.values() if session.record.shared and session.record.pid == pid]
 
     def held_for(self, pid: int, conversation: str | None) -> Session | None:
+        """Return the session of one conversation in a shared client process."""
         return next((session for session in self.held_by(pid) if session.record.conversation == conversation), None)
 
     def around(self, pid: int, conversation: str | None = None) -> Session | None:
-        """The session in whose shell a command runs. `conversation` is what the command's environment says of that.
+        """Return the session in whose shell the command with this pid runs, or None if a person runs it.
 
-        Of several sessions in one process, any is given if it says nothing: the command is still not a person's.
+        `conversation` comes from the command's environment. If that names none of the sessions in a shared process, any
+        of them is returned, since the command is still not a person's.
         """
         for process in self._world.processes.lineage(pid) if self._live else []:
             if session := self.of(process, conversation) or next(iter(self.held_by(process.pid)), None):
@@ -140,11 +150,12 @@ class Sessions:
         return next((session for session in shared if session.record.conversation == conversation), None)
 
     async def next_ending(self) -> None:
+        """Wait until any session ends."""
         await self._next_ending.wait()
 
     async def open(self, origin: Origin) -> Session:
-        """The session of that process, which gets a mailbox if it has none."""
-        origin, process = self._completed(origin), self._world.processes.find(origin.pid)
+        """Return the session that a hook or a pipe serves. If it is new, give it a mailbox first."""
+        origin, process = self._with_holder(origin), self._world.processes.find(origin.pid)
         if process is None:
             raise Refused("session_ended", "The node can't see the session's process.")
         if not (session := self.of(process, origin.conversation)):
@@ -166,17 +177,11 @@ class Sessions:
 
     def holder(self, client: str, pid: int, config_dir: bytes | None) -> Holder:
         """Return what is known of a client's process, if that client can keep several sessions in one."""
-        daemons = self._world.hubs.get(client)
+        daemons = self._world.daemons.get(client)
         return daemons.holder(pid, config_dir) if daemons else Holder()
 
-    def _completed(self, origin: Origin) -> Origin:
-        if origin.client not in self._world.hubs:
-            return origin
-        holder = self.holder(origin.client, origin.pid, origin.config_dir)
-        asked_for = holder.agent if holder.names_sessions else None
-        return replace(origin, shared=True, asked_for=asked_for, inherited_name=holder.agent)
-
     async def rename(self, old: str, new: str) -> None:
+        """Rename a mailbox, and move its session along with it."""
         async with self._assigning:
             await self._mailboxes.rename(old, new)
             if session := self._live.pop(old, None):
@@ -185,15 +190,20 @@ class Sessions:
             self._dispatcher.mailbox_renamed(old, new)
 
     async def rebind(self, session: Session, conversation: str | None) -> None:
-        """It keeps its choice, unless it has resumed a conversation that has one."""
+        """Note that a session has moved to another conversation, as after /clear or /resume.
+
+        It keeps the attach mode that was chosen for it, unless that conversation has a choice of its own.
+        """
         if conversation and conversation != session.record.conversation:
             choice = await self._world.database.run(mailboxes.choice_of, conversation)
             await self._change(session, conversation=conversation, choice=choice or session.record.choice)
 
     async def choose(self, session: Session, choice: str) -> None:
+        """Set the attach mode of one session, whatever the rule for its folder says."""
         await self._change(session, choice=choice)
 
     async def set_mode(self, session: Session, mode: str | None) -> None:
+        """Note the permission mode that a session's client has reported."""
         if mode and mode != session.record.mode:
             await self._change(session, mode=mode)
 
@@ -208,15 +218,16 @@ class Sessions:
         if self._mailboxes.unlisted:
             self._listing.poke()
 
-    async def _list_the_attached(self) -> None:
+    async def _list_attached(self) -> None:
         for name in filter(self.attached, sorted(self._mailboxes.unlisted)):
-            await self._mailboxes.list(name)
+            await self._mailboxes.show(name)
 
     def set_state(self, session: Session, state: str) -> None:
         session.state, session.state_at = state, self._world.clock.wall()
         self._dispatcher.agents_changed()
 
     async def sweep(self) -> None:
+        """End the sessions whose process has gone, and mark those whose turn was interrupted as idle."""
         for session in [s for s in self._live.values() if self._world.processes.find(s.record.pid) != s.process]:
             await self.end(session)
         for session in filter(self._was_interrupted, self._live.values()):
@@ -232,10 +243,18 @@ class Sessions:
             await self._world.database.run(mailboxes.end_session, session.record)
 
     def _was_interrupted(self, session: Session) -> bool:
-        """Esc ends a turn without a hook."""
+        """Return whether the client has gone idle since the last hook. Esc ends a turn without running one."""
         if session.state == "idle" or session.record.shared or not session.record.config_dir:
             return False
         return (self._world.bells.idle_since(session.record.pid, session.record.config_dir) or 0) > session.state_at
+
+    def _with_holder(self, origin: Origin) -> Origin:
+        """Complete the origin of a shared session with what its client's process says of its name."""
+        if origin.client not in self._world.daemons:
+            return origin
+        holder = self.holder(origin.client, origin.pid, origin.config_dir)
+        asked_for = holder.agent if holder.names_sessions else None
+        return replace(origin, shared=True, asked_for=asked_for, inherited_name=holder.agent)
 
     async def _assign_mailbox(self, origin: Origin, process: Process) -> Session:
         refuse_reserved(origin.asked_for)
@@ -281,15 +300,42 @@ class Sessions:
 
 
 def _free_name(db: Connection, origin: Origin, taken: set[str]) -> str:
-    """A former name stands for its mailbox."""
+    """Choose the mailbox for a new session: the name that it asks for, or else one for its folder.
+
+    A name that is taken gets a number. A former name stands for the mailbox that it now leads to.
+    """
     former, folders = mailboxes.former_names(db), mailboxes.folders(db)
     folders |= {name: folders.get(mailbox) for name, mailbox in former.items()}
     taken = taken | {name for name, mailbox in former.items() if mailbox in taken}
     if origin.asked_for:
-        name = name_for_request(origin.asked_for, taken)
+        name = next(name for name in numbered(origin.asked_for) if name not in taken)
     else:
         last_held = mailboxes.last_held_by(db, origin.conversation) or mailboxes.last_held_by(db, origin.follows)
-        name = name_in_folder(
+        name = _name_in_folder(
             origin.folder, folders, taken, last_held, lambda each: totals.of(db, "unread", former.get(each, each)) > 0
         )
     return former.get(name, name)
+
+
+def _name_in_folder(
+    folder: bytes,
+    folders: Mapping[str, bytes | None],
+    taken: Collection[str],
+    last_held: str | None,
+    has_unread: Callable[[str], bool],
+) -> str:
+    """Choose a mailbox named after a folder, such as `api` or `api-2`. `folders` holds every mailbox.
+
+    The mailbox that the conversation last held goes first, then a free one with unread mail, then any free one, then a
+    new one. A mailbox that belongs to another folder is never chosen, whatever its name.
+    """
+    stem = name_for_folder(os.fsdecode(os.path.basename(folder)))
+    reserved = {HUMAN, POSTMASTER, *taken}
+    existing = takewhile(lambda name: name in folders or name in reserved, numbered(stem))
+    free = [name for name in existing if name not in reserved and folders[name] in (folder, None)]
+    if last_held and last_held not in reserved and folders.get(last_held) == folder:
+        return last_held
+    if free:
+        # Mail that was left for a second session would otherwise wait until two are open again.
+        return next(filter(has_unread, free), free[0])
+    return next(name for name in numbered(stem) if name not in folders and name not in reserved)

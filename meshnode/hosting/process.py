@@ -1,4 +1,8 @@
-"""A run as the system has it: a folder of the node's, and a watchdog process that holds the lock in it."""
+"""Starts, watches and stops the processes of a run.
+
+Each run has a folder under `runs/` in the home, for its output and the files of its watchdog. The watchdog holds a lock
+there while it lives, so a node that has restarted can tell whether the run is still going.
+"""
 
 import fcntl
 import os
@@ -23,6 +27,8 @@ from meshnode.thin.launch import thin_command
 
 
 class RunProcess:
+    """The folder and the processes of one run, which an earlier node may have started."""
+
     def __init__(self, home: Home, request: bytes) -> None:
         self._home = home
         self._request = request
@@ -30,6 +36,7 @@ class RunProcess:
         self._watchdog: subprocess.Popen[bytes] | None = None  # unless an earlier node started it
 
     def order(self, grant: Grant, *, interactive: bool, resume: str | None, fork: str | None) -> Order:
+        """Make the run's scratch folder, and return what its client needs to build a command line."""
         (self._folder / "scratch").mkdir(parents=True, exist_ok=True)
         return Order(
             program=os.fsdecode(grant.program),
@@ -44,6 +51,7 @@ class RunProcess:
         )
 
     def start(self, grant: Grant, launch: Launch) -> None:
+        """Start the client under a watchdog."""
         watchdog = [sys.executable, "-I", "-m", "meshnode.hosting.watchdog", str(self._folder), str(grant.seconds)]
         with self._open("lock") as lock, self._open("output") as output, self._open("errors") as errors:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -59,6 +67,7 @@ class RunProcess:
             )
 
     async def start_in_tmux(self, grant: Grant, launch: Launch, agent: str) -> None:
+        """Start an interactive child in a tmux server of its own. It has no watchdog."""
         # To tmux, an argument that ends in a semicolon ends the command.
         command = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in launch.command]
         environment = _environment(grant, launch) | {"MESHNODE_HOME": self._home.path}
@@ -82,13 +91,16 @@ class RunProcess:
         return False
 
     def stop(self) -> None:
-        """Does nothing while the watchdog is still starting, so ask until it has gone."""
+        """Tell the watchdog to end the run. It misses this while it is starting, so repeat it until it ends."""
         if pid := self._read("pid"):
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGTERM)
 
     def ending(self) -> tuple[str, str]:
-        """As the watchdog has recorded it, with its detail. Empty if the watchdog was killed or never ran."""
+        """Return how the run ended and a detail, as its watchdog has recorded them.
+
+        Both are empty if the watchdog was killed or never ran. If this node started it, what it left running is killed.
+        """
         how, _, detail = self._read("ending").partition(" ")
         if not how and self._watchdog:
             with suppress(OSError):
@@ -96,16 +108,18 @@ class RunProcess:
         return how, detail
 
     def printed(self) -> tuple[str, str]:
+        """Return what the client wrote to its standard output and its standard error."""
         return self._read("output"), self._read("errors")
 
     def clear(self) -> None:
+        """Delete the run's folder."""
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _open(self, name: str) -> BinaryIO:
         return (self._folder / name).open("wb")
 
     def _read(self, name: str) -> str:
-        """Of a long one, the lines at its start and at its end."""
+        """Return the text of a file in the run's folder. Of a long file, return only the start and the end."""
         with suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
             start = file.read(limits.RUN_OUTPUT_BYTES)
             if (skipped := os.fstat(file.fileno()).st_size - 2 * limits.RUN_OUTPUT_BYTES) > 0:
@@ -116,7 +130,7 @@ class RunProcess:
 
 
 def clear_all_but(home: Home, requests: Collection[bytes], children: Collection[str]) -> None:
-    """An interactive child may still be using its own."""
+    """Delete the folders of all runs but these. Those of children stay, since an interactive one may be in use."""
     kept = (*(request.hex() for request in requests), *(name.rpartition("-")[2] for name in children))
     for folder in Path(home.runs).glob("*"):
         if not folder.name.startswith(kept):
@@ -124,11 +138,12 @@ def clear_all_but(home: Home, requests: Collection[bytes], children: Collection[
 
 
 def attach_command(agent: str) -> str:
+    """Return the command with which the owner can see an interactive child."""
     return f"tmux -L meshnode-{agent} attach"
 
 
 async def _tmux(agent: str, arguments: list[str], environment: dict[str, str], folder: bytes) -> None:
-    """Each has a server of its own, since a server gives all its sessions one environment."""
+    """Run a tmux command on a child's own server. A shared server would give all children one environment."""
     command = ["tmux", "-u", "-L", f"meshnode-{agent}", *arguments]
     with anyio.fail_after(limits.CLIENT_COMMAND_TIMEOUT):
         done = await anyio.run_process(
@@ -139,6 +154,9 @@ async def _tmux(agent: str, arguments: list[str], environment: dict[str, str], f
 
 
 def _environment(grant: Grant, launch: Launch) -> dict[str, str]:
-    """The node may have been started from any session, whose account is not the grant's."""
+    """Return the environment for a run: the node's, less what chooses an account, plus what the grant keeps.
+
+    The node may have been started from any session, and that session's account need not be the grant's.
+    """
     inherited = without_client_variables("MESHNODE", "TMUX=")
     return inherited | {name: os.fsdecode(value) for name, value in grant.environment.items()} | launch.environment

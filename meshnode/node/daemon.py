@@ -92,7 +92,7 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 SystemDesktop.find() if chosen.notifications else None,
                 RetentionDays(chosen.history_days or None, chosen.file_days or None),
                 Preferences(chosen.attach_by_default, chosen.trust_members, chosen.approve_outgoing),
-                hubs=registry.daemons(home),
+                daemons=registry.daemons(home),
             )
             # The callers go first, so that what they have read is recorded while the node still runs.
             async with running(world, identity, chosen.name) as node, anyio.create_task_group() as callers:

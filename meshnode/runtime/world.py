@@ -1,4 +1,4 @@
-"""Everything outside the node. Passing it in lets tests run the same code on a virtual clock and network."""
+"""Defines everything outside the node. Passing it in lets tests run the same code on a virtual clock and network."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,11 +16,13 @@ from meshnode.thin.home import Home
 
 
 class Clock(Protocol):
+    """Tells the time."""
+
     def wall(self) -> float:
-        """May be wrong and may jump, so no message's fate depends on it."""
+        """Return the calendar time. It may be wrong and may jump, so no message's fate depends on it."""
 
     def elapsed(self) -> float:
-        """Only goes forward, also while the machine sleeps."""
+        """Return a count of seconds that only goes forward, also while the machine sleeps."""
 
 
 class Uptime:
@@ -38,19 +40,23 @@ class Uptime:
 
 
 class Process(NamedTuple):
+    """Identifies one process of the operating system."""
+
     pid: int
-    started: int  # tells it from a later process with the same pid
+    started: int  # its start time, which tells it from a later process with the same pid
 
 
 class Processes(Protocol):
+    """Looks up the processes on this machine."""
+
     def find(self, pid: int) -> Process | None: ...
 
     def lineage(self, pid: int) -> list[Process]:
-        """The process, its parent, and so on."""
+        """Return the process, its parent, and so on upwards."""
 
 
 class Bells(Protocol):
-    """Ringing a session's bell makes its client start a waiter."""
+    """Rings bells. A bell is a file that a session's client watches, and starts a waiter for when it changes."""
 
     def exists(self, pid: int) -> bool: ...
 
@@ -59,23 +65,27 @@ class Bells(Protocol):
     def remove(self, pid: int) -> None: ...
 
     def idle_since(self, pid: int, config_dir: bytes) -> float | None:
-        """The wall time since which the client itself says that it is idle."""
+        """Return the wall time since which the client itself says that it is idle, or None if it does not."""
 
 
 class RetentionDays(NamedTuple):
-    """For how many days mail and files are kept once they are read. None is for ever."""
+    """For how many days mail and files are kept once they are read. None means for ever."""
 
     history_days: float | None = None
     file_days: float | None = None
 
 
 class Desktop(Protocol):
+    """Shows notifications to the owner."""
+
     async def notify(self, words: str) -> bool:
-        """Whether it was shown."""
+        """Show a notification, and return whether it was shown."""
 
 
 @dataclass(frozen=True)
 class World:
+    """All that a node uses of the outside, and the owner's settings. The daemon and the simulator each build one."""
+
     clock: Clock
     random: Random
     network: Network
@@ -90,4 +100,4 @@ class World:
     desktop: Desktop | None = None
     retention_days: RetentionDays = RetentionDays()  # noqa: RUF009 (a tuple)
     preferences: Preferences = Preferences()  # noqa: RUF009
-    hubs: Mapping[str, ClientDaemons] = field(default_factory=dict)  # by client
+    daemons: Mapping[str, ClientDaemons] = field(default_factory=dict)  # by client

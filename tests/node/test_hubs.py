@@ -30,7 +30,7 @@ class Hub:
 
     async def start(self):
         self.machine.processes.live.add(PID)
-        self.machine.node.world.hubs["codex"] = self
+        self.machine.node.world.daemons["codex"] = self
         self.machine.node.daemons.heard_from("codex", PID, None)
         await self.machine.sim.settle(1)
         return self

@@ -86,8 +86,8 @@ class PipeConnection:
 
     async def _calling_session(self, invocation: Invocation) -> Session:
         node, origin, last = self._node, self._origin, self._session
-        if hubs := self._node.world.hubs.get(origin.client):
-            origin = replace(origin, conversation=hubs.caller(invocation.meta))
+        if daemons := self._node.world.daemons.get(origin.client):
+            origin = replace(origin, conversation=daemons.caller(invocation.meta))
             if origin.conversation is None:
                 raise Refused("unknown_session", "The client did not say which of its sessions is calling. Update it.")
             last = node.sessions.held_for(origin.pid, origin.conversation)
