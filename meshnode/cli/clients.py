@@ -1,19 +1,26 @@
-"""Wiring agent clients to this node."""
+"""The commands that wire meshnode into agent clients and shells."""
 
 import functools
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypedDict, cast
 
 import click
 
-from meshnode.cli.commands import as_agent, command
-from meshnode.cli.entry import become_pipe
-from meshnode.cli.terminal import FAILED, Report, Terminal
+from meshnode.cli.commands import (
+    as_agent,
+    command,
+)
+from meshnode.cli.completion import SHELLS, script_for
+from meshnode.cli.terminal import FAILED, Terminal
 from meshnode.clients import other, registry
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
+from meshnode.thin import statusline as status_segment
 from meshnode.thin.home import Home
+from meshnode.thin.launch import thin_command
 
 _config_dir = click.option(
     "--config-dir", type=click.Path(file_okay=False, path_type=Path), help="The client's config folder."
@@ -23,6 +30,25 @@ _NONE_FOUND = (
     "No agent client was found. Once you have one, run `meshnode connect`. "
     "For any other MCP client, `meshnode connect other` prints what to paste."
 )
+
+
+class _Account(TypedDict):
+    """One config folder of an agent client. After `connect` it also has that client's own facts."""
+
+    client: str
+    config_dir: str
+
+
+class _Failure(_Account):
+    reason: str
+    message: str
+
+
+class Wiring(TypedDict):
+    """The result of `connect` or `disconnect`: the accounts that were changed, and those that could not be."""
+
+    clients: list[_Account]
+    failed: list[_Failure]
 
 
 @command(
@@ -46,7 +72,8 @@ def connect(terminal: Terminal, client: str | None, config_dir: Path | None) -> 
 
 def connect_clients(
     terminal: Terminal, client: str | None = None, config_dir: Path | None = None
-) -> tuple[Report, str]:
+) -> tuple[Wiring, str]:
+    """Connect one client, or every client that is found. Return the result, and the same in words."""
     terminal.home.require_set_up()
     names = _to_connect(terminal.home, client, config_dir)
     if not names:
@@ -54,17 +81,17 @@ def connect_clients(
     agrees = functools.cache(lambda question: terminal.agrees(question, default=True))
     remarks: list[str] = []
 
-    def connect_one(name: str, folder: Path) -> Report:
+    def connect_one(name: str, folder: Path) -> _Account:
         terminal.doing(f"Connecting {registry.client(name).TITLE} ({folder})")
         connected = registry.client(name).connect(terminal.home, folder, agrees)
         remarks.extend(connected.remarks)
-        return {"client": name, "config_dir": str(connected.config_dir), **connected.facts}
+        return cast(_Account, {"client": name, "config_dir": str(connected.config_dir), **connected.facts})
 
-    report = _for_each(names, lambda each: [config_dir] if config_dir else _known(terminal.home, each), connect_one)
-    if not report["clients"]:
-        return report, "No client was connected."
-    lines = [*_in_words("Connected", report), "Sessions that are open now need a restart.", *dict.fromkeys(remarks)]
-    return report, "\n".join(lines)
+    wiring = _for_each(names, lambda each: [config_dir] if config_dir else _known(terminal.home, each), connect_one)
+    if not wiring["clients"]:
+        return wiring, "No client was connected."
+    lines = [*_in_words("Connected", wiring), "Sessions that are open now need a restart.", *dict.fromkeys(remarks)]
+    return wiring, "\n".join(lines)
 
 
 def _to_connect(home: Home, client: str | None, config_dir: Path | None) -> list[str]:
@@ -77,7 +104,7 @@ def _to_connect(home: Home, client: str | None, config_dir: Path | None) -> list
 
 
 def _known(home: Home, client: registry.Client) -> list[Path]:
-    """The config folders that can be found, and those that were once named."""
+    """Return a client's config folders: those that can be found, and those that were connected by name."""
     found = client.find_config_dirs()
     places = {folder.resolve() for folder in found}
     named = client.connected_config_dirs(home)
@@ -99,29 +126,30 @@ def disconnect(terminal: Terminal, client: str | None, config_dir: Path | None) 
     """Undo what `connect` did."""
     home = terminal.home
 
-    def disconnect_one(name: str, folder: Path) -> Report | None:
+    def disconnect_one(name: str, folder: Path) -> _Account | None:
         terminal.doing(f"Disconnecting {registry.client(name).TITLE} ({folder})")
         was_connected = registry.client(name).disconnect(home, folder)
         return {"client": name, "config_dir": str(folder)} if was_connected else None
 
     names = [client] if client else registry.names()
-    report = _for_each(
+    wiring = _for_each(
         names, lambda each: [config_dir] if config_dir else each.connected_config_dirs(home), disconnect_one
     )
-    _finish(terminal, report, "\n".join(_in_words("Disconnected", report)) or "Nothing was disconnected.")
+    _finish(terminal, wiring, "\n".join(_in_words("Disconnected", wiring)) or "Nothing was disconnected.")
 
 
 def _for_each(
-    names: list[str], folders: Callable[[registry.Client], list[Path]], change: Callable[[str, Path], Report | None]
-) -> Report:
-    """One account's trouble doesn't stop the others."""
-    done, failed = [], []
+    names: list[str], folders: Callable[[registry.Client], list[Path]], change: Callable[[str, Path], _Account | None]
+) -> Wiring:
+    """Apply `change` to each config folder of those clients. A failure in one is recorded, and the others go on."""
+    done: list[_Account | None] = []
+    failed: list[_Failure] = []
     accounts = [(name, folder) for name in names for folder in folders(registry.client(name))]
     for name, folder in accounts:
         try:
             done.append(change(name, _in_full(folder)))
         except (Refused, OSError) as error:
-            reason = error.reason if isinstance(error, Refused) else "system_error"
+            reason = error.code if isinstance(error, Refused) else "system_error"
             failed.append({"client": name, "config_dir": str(folder), "reason": reason, "message": str(error)})
     return {"clients": list(filter(None, done)), "failed": failed}
 
@@ -130,22 +158,65 @@ def _in_full(folder: Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(folder)))
 
 
-def _in_words(verb: str, report: Report) -> list[str]:
-    return [f"{verb} {registry.client(each['client']).TITLE} ({each['config_dir']})." for each in report["clients"]]
+def _in_words(verb: str, wiring: Wiring) -> list[str]:
+    return [f"{verb} {registry.client(each['client']).TITLE} ({each['config_dir']})." for each in wiring["clients"]]
 
 
-def _finish(terminal: Terminal, report: Report, words: str) -> None:
-    terminal.report(report, words)
-    for failure in report["failed"]:
+def _finish(terminal: Terminal, wiring: Wiring, words: str) -> None:
+    """Print the result and each failure, and exit 1 if there was any."""
+    terminal.report(wiring, words)
+    for failure in wiring["failed"]:
         terminal.remark(f"meshnode: {failure['message']}")
-    if report["failed"]:
+    if wiring["failed"]:
         sys.exit(FAILED)
 
 
 @command(examples=["meshnode mcp --as notes"])
-@as_agent()
+@as_agent
 def mcp(terminal: Terminal, agent: str | None) -> None:
     """Serve MCP on standard input and output, for any client."""
     if agent:
         os.environ["MESHNODE_AGENT"] = agent
-    become_pipe()
+    pipe = thin_command("pipe", terminal.home)
+    os.execv(pipe[0], pipe)
+
+
+@command(examples=["meshnode statusline", "meshnode statusline -- ~/bin/my-status-line"])
+@click.option("--print-command", is_flag=True, help="Print a command that does the same, and starts sooner.")
+@click.argument("theirs", nargs=-1, metavar="[-- COMMAND...]")
+def statusline(terminal: Terminal, print_command: bool, theirs: tuple[str, ...]) -> None:
+    """Print a segment for a client's status line.
+
+    It has this session's address, and what waits for it. With a COMMAND, run that on the same input, and add the
+    segment to what it prints. It never starts the node.
+    """
+    if print_command:
+        line = shlex.join(thin_command("statusline", terminal.home, *(("--", *theirs) if theirs else ())))
+        terminal.report({"command": line}, line)
+    elif not terminal.as_json:
+        status_segment.main(terminal.home, *theirs)
+    elif theirs:
+        raise click.UsageError("--json doesn't go with a command of your own.")
+    else:
+        seen = status_segment.ask_node(terminal.home)
+        terminal.report({**(seen or {}), "running": seen is not None, "segment": status_segment.segment(seen)}, "")
+
+
+@command(examples=['eval "$(meshnode completion bash)"', "meshnode completion fish | source"])
+@click.argument("shell", type=click.Choice(list(SHELLS), case_sensitive=False), required=False)
+def completion(terminal: Terminal, shell: str | None) -> None:
+    """Let Tab complete commands, addresses and ids.
+
+    It prints the script for a shell, or with none named, how to load it.
+    """
+    if shell is None:
+        own, lines = Path(os.environ.get("SHELL", "")).name, {each: line for each, (_, line) in SHELLS.items()}
+        shells = [own] if own in SHELLS else list(SHELLS)
+        steps = [f"For {each}, add this line to {SHELLS[each][0]}:\n\n  {lines[each]}" for each in shells]
+        terminal.report({"lines": lines}, "\n\n".join(steps))
+    else:
+        script = script_for(shell, click.get_current_context().find_root().command)
+        terminal.report({"script": script}, script)
+
+
+COMMANDS: list[click.Command] = [connect, disconnect, mcp, statusline, completion]

@@ -1,18 +1,19 @@
-"""What every command shares: examples in its help, `--json`, `--yes`, and a terminal to report to."""
+"""What the commands share: the `command` decorator, and the options that several of them take."""
 
 import functools
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import Any
+from typing import TypedDict, get_args
 
 import click
 
-from meshnode.cli import suggestions
-from meshnode.cli.entry import find_home
+from meshnode import results
+from meshnode.cli import completion
 from meshnode.cli.terminal import Terminal
 from meshnode.core import limits
+from meshnode.thin.home import find_home
 
 _UNITS = {
     unit: length
@@ -25,22 +26,28 @@ _UNITS = {
     for unit in units
 }
 
-Decorator = Callable[[Callable[..., None]], Any]
+Callback = Callable[..., None]
+Decorator = Callable[[Callback], Callback]
 
 
 class Command(click.Command):
+    """A click command that has examples in its help."""
+
     examples: Sequence[str] = ()
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Where any text is allowed, click takes a mistyped option for text, and says only that there is too much."""
+        """Parse the arguments, and name a mistyped option even in a command that takes any text.
+
+        click would take that option for the text, and then only complain of an extra argument.
+        """
         is_literal = "--" in args
         extra = super().parse_args(ctx, args)
         if ctx.resilient_parsing or not ctx.ignore_unknown_options:
             return extra
         for word in [] if is_literal else [ctx.params["text"] or "", *extra]:
             if re.fullmatch(r"--[a-z][a-z-]*(=\S*)?", word):
-                options = [option for each in self.params for option in each.opts if option.startswith("--")]
-                near = [option for option in options if option.startswith(word)] or get_close_matches(word, options)
+                known = [option for each in self.params for option in each.opts if option.startswith("--")]
+                near = [option for option in known if option.startswith(word)] or get_close_matches(word, known)
                 raise click.UsageError(f"No such option: {word}." + (f" Did you mean {near[0]}?" if near else ""), ctx)
         if extra:
             raise click.UsageError(f"There is an extra argument, {extra[0]!r}. Put quotes around the whole text.", ctx)
@@ -52,10 +59,15 @@ class Command(click.Command):
                 formatter.write(f"{' ' * formatter.current_indent}{example}\n")
 
 
-def command(*, examples: Sequence[str] = (), any_text: bool = False, hidden: bool = False) -> Decorator:
-    """The function gets a `Terminal` first. With `any_text` its `text` may start with a dash, as a diff does."""
+def command(
+    *, examples: Sequence[str] = (), any_text: bool = False, hidden: bool = False
+) -> Callable[[Callback], Command]:
+    """Make a command that has `--json` and `--yes`. Its function gets a `Terminal` as its first argument.
 
-    def decorate(function: Callable[..., None]) -> Command:
+    With `any_text`, its `text` argument may start with a dash, as a diff does.
+    """
+
+    def decorate(function: Callback) -> Command:
         @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
         @click.option("--yes", is_flag=True, help="Answer any question with yes.")
         @functools.wraps(function)
@@ -72,19 +84,13 @@ def command(*, examples: Sequence[str] = (), any_text: bool = False, hidden: boo
     return decorate
 
 
-def as_agent() -> Decorator:
-    return click.option(
-        "--as",
-        "agent",
-        envvar="MESHNODE_AGENT",
-        metavar="AGENT",
-        shell_complete=suggestions.own_agents,
-        help="Who is calling. By default the agent in whose shell this runs, or else human.",
-    )
+def options(*decorators: Decorator) -> Decorator:
+    """Join several options into one decorator. The help lists them in this order."""
+    return lambda function: functools.reduce(lambda done, option: option(done), reversed(decorators), function)
 
 
 def seconds_option(*names: str, help: str) -> Decorator:
-    """It also takes `10m`, `2h` or `1d`."""
+    """Make an option that takes a number of seconds, or a time such as `10m`, `2h` or `1d`."""
     return click.option(*names, type=_seconds, metavar="SECONDS", help=help)
 
 
@@ -96,8 +102,73 @@ def _seconds(typed: str) -> float:
     raise click.BadParameter(f"not a number of seconds from 0 to {limits.LONGEST_WAIT}, or a time such as 10m or 2h")
 
 
-def table(rows: list[list[str]]) -> str:
-    """A cell stays on its line, whoever wrote it."""
-    rows = [[cell.replace("\n", " ").replace("\t", " ") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def last_option(default: int, most: int, help: str) -> Decorator:
+    return click.option("--last", type=click.IntRange(1, most), default=default, metavar="N", help=help)
+
+
+as_agent: Decorator = click.option(
+    "--as",
+    "agent",
+    envvar="MESHNODE_AGENT",
+    metavar="AGENT",
+    shell_complete=completion.own_agents,
+    help="Who is calling. By default the agent in whose shell this runs, or else human.",
+)
+
+
+class MessageOptions(TypedDict):
+    """The values of `message_options`, which every command that sends passes on to `send_and_report`."""
+
+    agent: str | None
+    wait: float | None
+    files: tuple[str, ...]
+    intent: results.Intent | None
+    quiet: bool | None
+
+
+message_options = options(
+    as_agent,
+    seconds_option("--wait-reply", "wait", help="Wait for the reply and print it. Exit 3 if none comes."),
+    click.option(
+        "--file",
+        "files",
+        multiple=True,
+        metavar="PATH",
+        help="Attach a file. It asks first.",
+        shell_complete=completion.files,
+    ),
+    click.option(
+        "--intent",
+        type=click.Choice(get_args(results.Intent), case_sensitive=False),
+        help="What kind of message it is, for its reader.",
+    ),
+    click.option("--quiet/--wake", default=None, help="Wake nobody, as for thanks. The default for news."),
+)
+
+
+def text_to_send(typed: str | None, files: Sequence[str]) -> str:
+    """Return the TEXT argument, which may be left out only if there are files."""
+    if typed is None and not files:
+        raise click.UsageError("Missing argument 'TEXT'.")
+    return typed or ""
+
+
+class SettingsOptions(TypedDict):
+    """The values of `settings_options`, which `init`, `join` and `setup` pass on to `set_up`."""
+
+    name: str | None
+    listen: str | None
+    no_discovery: bool
+    trust_members: bool
+
+
+settings_options = options(
+    click.option("--name", envvar="MESHNODE_NAME", help="This machine's name. Also MESHNODE_NAME."),
+    click.option("--listen", envvar="MESHNODE_LISTEN", metavar="HOST:PORT", help="Also MESHNODE_LISTEN."),
+    click.option("--no-discovery", is_flag=True, help="Don't use mDNS. Also MESHNODE_DISCOVERY=off."),
+    click.option(
+        "--trust-members",
+        is_flag=True,
+        help="Never hold members' mail for bypassed permissions. Also MESHNODE_TRUST_MEMBERS=on.",
+    ),
+)

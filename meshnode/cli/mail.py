@@ -1,156 +1,119 @@
-"""Sending, reading and following mail."""
+"""The commands that follow mail: `watch`, `reply`, `sent`, `thread`, `search`, `cancel` and `wait`."""
 
 import sys
-import time
-from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 import click
 
-from meshnode.cli import outgoing_files, suggestions
-from meshnode.cli.calls import call, reading
-from meshnode.cli.commands import as_agent, command, seconds_option, table
-from meshnode.cli.sending import in_fence, in_words, send_and_report
-from meshnode.cli.terminal import WAIT_RAN_OUT, Report, Terminal
-from meshnode.core import limits
-from meshnode.core.texts import standing_instructions
-from meshnode.core.wording import age_in_words
-from meshnode.thin.errors import Refused
-
-
-def message_options(function: Callable[..., None]) -> Any:
-    """Those of every command that sends. The function passes them on to `send_typed`."""
-    for option in (
-        click.option("--quiet/--wake", default=None, help="Wake nobody, as for thanks. The default for news."),
-        click.option(
-            "--intent",
-            type=click.Choice(["question", "fix", "review", "news"], case_sensitive=False),
-            help="What kind of message it is, for its reader.",
-        ),
-        click.option(
-            "--file",
-            "files",
-            multiple=True,
-            metavar="PATH",
-            help="Attach a file. It asks first.",
-            shell_complete=suggestions.files,
-        ),
-        seconds_option("--wait-reply", "wait", help="Wait for the reply and print it. Exit 3 if none comes."),
-        as_agent(),
-    ):
-        function = option(function)
-    return function
-
-
-@command(
-    examples=[
-        "meshnode send api@laptop 'Is the migration done?' --wait-reply 2m",
-        "git diff | meshnode send reviewer -",
-        "meshnode send web@desk 'The build failed' --file build.log --as ci --yes",
-    ],
-    any_text=True,
+from meshnode import requests, results
+from meshnode.cli import completion
+from meshnode.cli.commands import (
+    MessageOptions,
+    as_agent,
+    command,
+    last_option,
+    message_options,
+    seconds_option,
+    text_to_send,
 )
-@click.argument("address", shell_complete=suggestions.addresses)
-@click.argument("text", required=False)
-@message_options
-def send(terminal: Terminal, address: str, text: str | None, **options: Any) -> None:
-    """Send TEXT to an agent or a person, at agent@machine.
+from meshnode.cli.sending import in_fence, in_words, send_and_report
+from meshnode.cli.terminal import WAIT_RAN_OUT, Terminal, ago, table
+from meshnode.core import limits
+from meshnode.errors import Refused
 
-    A TEXT of - reads standard input. ADDRESS may be several, with commas between, or project:NAME for every live
-    agent of a project.
+
+@command(examples=["meshnode watch", "meshnode watch --json"])
+def watch(terminal: Terminal) -> None:
+    """See the machines, agents and mail, live.
+
+    It also shows what is stuck and why, and the claims. You can write, approve or deny held mail, and pause.
+    Watching makes no mail read. With --json it prints one snapshot and ends.
     """
-    send_typed(terminal, text, to=address, **options)
+    if not (terminal.as_json or all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))):
+        raise Refused("no_terminal", "`watch` needs a terminal. `meshnode watch --json` prints one snapshot.")
+    snapshot = terminal.client().overview()
+    if terminal.as_json:
+        terminal.report(snapshot, "")
+        return
+    from meshnode.cli.watch.app import Watch  # textual is slow to import
+
+    app = Watch(terminal.home, snapshot)
+    app.run()
+    sys.exit(app.return_code)
 
 
 @command(examples=["meshnode reply 3f9a1c 'Use /v2/orders.'"], any_text=True)
-@click.argument("message_id", metavar="ID", shell_complete=suggestions.received_ids)
+@click.argument("message_id", metavar="ID", shell_complete=completion.received_ids)
 @click.argument("text", required=False)
 @message_options
-def reply(terminal: Terminal, message_id: str, text: str | None, **options: Any) -> None:
+def reply(terminal: Terminal, message_id: str, text: str | None, **options: Unpack[MessageOptions]) -> None:
     """Answer a message. A TEXT of - reads standard input."""
-    if not message_id:
-        raise Refused("bad_id", "The id is empty. `meshnode inbox` shows each message's id.")
-    send_typed(terminal, text, reply_to=message_id, **options)
+    question = requests.checked_id(message_id)
+    send_and_report(terminal, text_to_send(text, options["files"]), reply_to=question, **options)
+
+
+@command(examples=["meshnode sent", "meshnode sent 3f9a1c"])
+@click.argument("message_id", metavar="[ID]", required=False, shell_complete=completion.sent_ids)
+@last_option(20, limits.LISTED, help="How many to list.")
+@as_agent
+def sent(terminal: Terminal, message_id: str | None, last: int, agent: str | None) -> None:
+    """Show what has become of one message, or of the latest."""
+    if message_id is not None:
+        message = terminal.client(agent).sent(message_id)
+        terminal.report(message, in_words(message))
+    else:
+        found = terminal.client(agent).sent(last=last)
+        terminal.report(found, table(list(map(_sent_row, found["messages"]))) or "Nothing has been sent.")
+
+
+def _sent_row(message: results.SentPreview) -> list[str]:
+    route, start = f"{message['from']} > {message['to']}", " ".join(message["preview"].split())[:50]
+    return [message["id"], message["state"], ago(message["sent_at"]), route, start]
+
+
+@command(examples=["meshnode thread 3f9a1c"])
+@click.argument("message_id", metavar="ID", shell_complete=completion.message_ids)
+@as_agent
+def thread(terminal: Terminal, message_id: str, agent: str | None) -> None:
+    """Show a message's whole conversation. It makes nothing read."""
+    found = terminal.client(agent).thread(message_id)
+    earlier = [f"{found['earlier']} earlier messages are left out."] if found["earlier"] else []
+    terminal.report(found, "\n\n".join([*earlier, *map(in_fence, found["messages"])]))
+
+
+@command(examples=["meshnode search staging port", "meshnode search '\"rate limit\"' --last 5"])
+@click.argument("words", nargs=-1, required=True)
+@last_option(20, limits.LISTED, help="How many to list.")
+@as_agent
+def search(terminal: Terminal, words: tuple[str, ...], last: int, agent: str | None) -> None:
+    """Find mail that has all of the WORDS. The newest is first, and words in double quotes must stand together."""
+    terminal.doing("Searching. The first search of a large store has to index it")
+    found = terminal.client(agent).search(" ".join(words), last=last)
+    parts = [in_fence(message) for message in found["messages"]] or ["Nothing was found."]
+    parts += ["There is more. Add a word, or raise --last."] if found["more"] else []
+    terminal.report(found, "\n\n".join(parts))
+
+
+@command(examples=["meshnode cancel 3f9a1c"])
+@click.argument("message_id", metavar="ID", shell_complete=completion.sent_ids)
+@as_agent
+def cancel(terminal: Terminal, message_id: str, agent: str | None) -> None:
+    """Take back a message that has not been read. Exit 1 if it is too late."""
+    message = terminal.client(agent).try_cancel(message_id)
+    terminal.report(message, in_words(message))
+    requests.cancel_outcome(message)
 
 
 @command(examples=["meshnode wait --timeout 10m && meshnode inbox"])
-@as_agent()
+@as_agent
 @seconds_option("--timeout", "--wait", help="Give up after this long, and exit 3.")
 def wait(terminal: Terminal, agent: str | None, timeout: float | None) -> None:
     """Block until mail comes, and read none. Quiet mail, which wakes nobody, doesn't count."""
     terminal.doing("Waiting for mail")
-    deadline, found = time.monotonic() + (limits.LONGEST_WAIT if timeout is None else timeout), None
-    while found is None:
-        try:
-            with reading(terminal.home, "await_mail", max(0, deadline - time.monotonic()), agent=agent) as found:
-                terminal.report(found, f"{found['unread'] or 'No'} unread for {found['address']}.")
-        except Refused as refusal:
-            if refusal.reason != "node_stopped":  # it outlasts any number of restarts
-                raise
+    found = terminal.client(agent).wait(timeout)
+    terminal.report(found, f"{found['unread'] or 'No'} unread for {found['address']}.")
     if not found["unread"]:
         sys.exit(WAIT_RAN_OUT)
 
 
-@command(examples=["meshnode inbox", "meshnode inbox --as ci --wait 5m --json"])
-@as_agent()
-@seconds_option("--wait", help="If there is no mail, wait for some. Exit 3 if none comes.")
-def inbox(terminal: Terminal, agent: str | None, wait: float | None) -> None:
-    """Print unread mail, which makes it read."""
-    terminal.doing("Waiting for mail")
-    with reading(terminal.home, "inbox", wait or 0, agent=agent) as page:
-        parts = [in_fence(message) for message in page["messages"]] or [f"No unread mail for {page['address']}."]
-        parts[:0] = standing_instructions(page["messages"])
-        parts += [f"{page['more']} more unread. Run this again."] if page["more"] else []
-        parts += [f"{page['held']} held. See `meshnode held`."] if page["held"] else []
-        terminal.report(page, "\n\n".join(parts))
-    if wait and not page["messages"]:
-        sys.exit(WAIT_RAN_OUT)
-
-
-@command(examples=["meshnode sent", "meshnode sent 3f9a1c"])
-@click.argument("message_id", metavar="[ID]", required=False, shell_complete=suggestions.sent_ids)
-@click.option(
-    "--last", "count", type=click.IntRange(1, limits.LISTED), default=20, metavar="N", help="How many to list."
-)
-@as_agent()
-def sent(terminal: Terminal, message_id: str | None, count: int, agent: str | None) -> None:
-    """Show what has become of one message, or of the latest."""
-    found = call(terminal.home, "sent", id=message_id, count=count, agent=agent)
-    if message_id is not None:
-        terminal.report(found, in_words(found))
-        return
-    rows = [
-        [
-            each["id"],
-            each["state"],
-            f"{age_in_words(max(0, time.time() - each['sent_at']))} ago",
-            *_gist(each, "preview"),
-        ]
-        for each in found["messages"]
-    ]
-    terminal.report(found, table(rows) or "Nothing has been sent.")
-
-
-@command(examples=["meshnode cancel 3f9a1c"])
-@click.argument("message_id", metavar="ID", shell_complete=suggestions.sent_ids)
-@as_agent()
-def cancel(terminal: Terminal, message_id: str, agent: str | None) -> None:
-    """Take back a message that has not been read. Exit 1 if it is too late."""
-    message = call(terminal.home, "cancel", id=message_id, agent=agent)
-    terminal.report(message, in_words(message))
-    if message["state"] != "cancelled" and not message["cancelling"]:
-        raise Refused("too_late", f"It can't be cancelled: it is {message['state']} already.")
-
-
-def send_typed(terminal: Terminal, typed: str | None, files: tuple[str, ...], **arguments: Any) -> None:
-    if typed is None and not files:
-        raise click.UsageError("Missing argument 'TEXT'.")
-    if not files:
-        send_and_report(terminal, typed or "", **arguments)
-        return
-    paths = outgoing_files.confirmed(terminal, files, arguments.get("to") or "the sender of that message")
-    send_and_report(terminal, typed or "", files=paths, **arguments)
-
-
-def _gist(message: Report, text_field: str) -> list[str]:
-    return [f"{message['from']} > {message['to']}", " ".join(message[text_field][:200].split())[:50]]
+COMMANDS: list[click.Command] = [watch, reply, sent, thread, search, cancel, wait]

@@ -1,51 +1,29 @@
-"""Every command, in the sections and the order of `meshnode --help`."""
+"""The command group: every command, in the sections and the order of `meshnode --help`."""
 
 import itertools
 
 import click
 
 from meshnode import __version__
-from meshnode.cli.approving import approve, deny, held
-from meshnode.cli.claims import claim, claims, release
-from meshnode.cli.clients import connect, disconnect, mcp
-from meshnode.cli.completion import completion
-from meshnode.cli.config import config
-from meshnode.cli.controls import allow, attach, detach, instruct, log, pause, resume, sessions
-from meshnode.cli.doctor import doctor
-from meshnode.cli.entry import find_home
-from meshnode.cli.history import search, thread
-from meshnode.cli.hosting import host, spawn
-from meshnode.cli.installing import setup, use_release
-from meshnode.cli.inviting import invite, join
-from meshnode.cli.leaving import leave, refound
-from meshnode.cli.lifecycle import down, init, run, status, up
-from meshnode.cli.linking import link
-from meshnode.cli.mail import cancel, inbox, reply, send, sent, wait
-from meshnode.cli.membership import describe, peers, remove, retire
-from meshnode.cli.recovering import recover
-from meshnode.cli.sharing import add, forget, revoke, rotate, share, shares
-from meshnode.cli.statusline import statusline
+from meshnode.cli import clients, controls, machine, mail, mesh, sharing, start_here, together
 from meshnode.cli.terminal import Terminal
-from meshnode.cli.uninstalling import uninstall
-from meshnode.cli.upgrading import upgrade
-from meshnode.cli.watch.command import watch
+from meshnode.thin.home import find_home
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Start here": [invite, peers, send, inbox, doctor],
-    "Follow your mail": [watch, reply, sent, thread, search, cancel, wait],
-    "Work together": [claim, release, claims, describe, retire, host, spawn],
-    "Decide what reaches your agents": [
-        *(sessions, held, approve, deny, pause, resume),
-        *(attach, detach, allow, instruct, log),
-    ],
-    "Share with outsiders": [share, shares, rotate, revoke, add, forget, link],
-    "Agent clients and shells": [connect, disconnect, mcp, statusline, completion],
-    "The mesh": [init, join, remove, leave, refound],
-    "This machine": [setup, status, up, down, run, config, upgrade, recover, uninstall],
+    "Start here": start_here.COMMANDS,
+    "Follow your mail": mail.COMMANDS,
+    "Work together": together.COMMANDS,
+    "Decide what reaches your agents": controls.COMMANDS,
+    "Share with outsiders": sharing.COMMANDS,
+    "Agent clients and shells": clients.COMMANDS,
+    "The mesh": mesh.COMMANDS,
+    "This machine": machine.COMMANDS,
 }
 
 
 class Program(click.Group):
+    """A click group that lists its commands by section, and also reports wrong usage as JSON."""
+
     def invoke(self, ctx: click.Context) -> object:
         as_json = "--json" in itertools.takewhile(lambda word: word != "--", ctx.args)
         try:
@@ -55,7 +33,7 @@ class Program(click.Group):
             raise
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """`help` and `help COMMAND` are what people try first."""
+        """Take `help` and `help COMMAND` for `--help`, since people try those first."""
         is_help = args[:1] == ["help"] and not ctx.resilient_parsing
         return super().parse_args(ctx, [*args[1:2], "--help"] if is_help else args)
 
@@ -68,7 +46,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[*(each for section in SECTIONS.values() for each in section), use_release],
+    commands=[*(each for section in SECTIONS.values() for each in section), machine.use_release],
     context_settings={"max_content_width": 100},
     epilog="`meshnode COMMAND --help` has options and examples. There is also --version.",
 )

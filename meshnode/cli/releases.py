@@ -1,5 +1,7 @@
-"""The installed program. `invites/installer.sh` builds a release; this puts one in use, or goes back."""
+"""The installed program: building a release, putting it in use, and going back to the one before."""
 
+import base64
+import importlib.resources
 import os
 import shlex
 import shutil
@@ -7,19 +9,25 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from meshnode.cli.lifecycle import UPGRADING, stop
+from invites.release import wheel_name
+from meshnode import owner_results
 from meshnode.core import limits
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
+UPGRADING = "MESHNODE_UPGRADING"  # set while the upgrading process is alive, and will itself go back on a failure
 _LAUNCHER = '#!/bin/sh\nexec {python} -I -m meshnode.cli "$@"\n'
 
 
 class Installation:
+    """The program as the installer lays it out: a folder for each release, a link `current`, and a launcher."""
+
     def __init__(self) -> None:
         self.folder = Path.home() / ".local/lib/meshnode"
         self.releases = self.folder / "releases"
@@ -27,26 +35,42 @@ class Installation:
         self.launcher = Path.home() / ".local/bin/meshnode"
 
     def is_this_program(self) -> bool:
+        """Return whether the running code is the release in use, and not one that pip or the like installed."""
         return Path(sys.prefix).resolve() == self.current.resolve()
 
+    def build(self, code: owner_results.FetchedCode) -> None:
+        """Install another member's code as a release of its own, with the steps in `invites/installer.sh`."""
+        with tempfile.TemporaryDirectory() as folder:
+            wheel, constraints = Path(folder, wheel_name(code["version"])), Path(folder, "constraints.txt")
+            wheel.write_bytes(base64.b64decode(code["wheel"]))
+            constraints.write_text(code["constraints"])
+            steps = 'set -eu; . "$0"; make_scratch; build_release "$@"'
+            installer = importlib.resources.files("invites") / "installer.sh"
+            arguments = [str(installer), code["id"], str(wheel), str(constraints)]
+            if subprocess.run(["sh", "-c", steps, *arguments], stdout=sys.stderr).returncode:
+                raise Refused("upgrade_failed", "The new code could not be installed. The node runs on as it was.")
+
     def use(self, release: str, home: Home, *, restart: bool = False) -> None:
-        """`restart` moves the home's node even if another home has put the release in use already."""
+        """Put a release in use, restart the node with it, and delete all but it and the one before.
+
+        With `restart`, the node is restarted even if another home has put the release in use already.
+        """
         previous = self.current.readlink().name if self.current.is_symlink() else release
-        if os.path.exists(home.on_trial):  # of an upgrade that was cut short
+        if os.path.exists(home.on_trial):  # an earlier upgrade was cut short
             self.go_back(previous := Path(home.on_trial).read_text(), home)
         if (previous != release or restart) and os.path.exists(home.settings):
             self._move_node(previous, release, home)
         elif not self.current.is_symlink() and os.path.isdir(home.run):
-            stop(home)  # it runs some other installation's code
+            OwnerClient(home).stop()  # it runs some other installation's code
         self._point_at(release)
         for other in self.releases.iterdir() if previous != release else ():
             if other.name not in (previous, release):
                 shutil.rmtree(other, ignore_errors=True)
 
     def go_back(self, previous: str, home: Home) -> None:
-        """Can be cut short at any point and run again."""
-        stop(home)
-        # Past its start check the new node may have taken mail, which the copy lacks.
+        """Put the previous release in use again, and start the node. If this is cut short, it can be run again."""
+        OwnerClient(home).stop()
+        # Once the new node has passed its start check it may have taken mail, so the copy is no longer restored.
         if os.path.exists(home.on_trial) and os.path.exists(home.database_copy):
             for suffix in ("-wal", "-shm"):
                 files.remove(home.database + suffix)
@@ -62,11 +86,12 @@ class Installation:
         shutil.rmtree(self.folder)
 
     def _move_node(self, previous: str, release: str, home: Home) -> None:
+        """Restart the node with a new release. If that fails or is interrupted, go back to the previous one."""
         home.make_folders()
         for ending in (signal.SIGHUP, signal.SIGTERM):  # so that a dropped connection goes back as Ctrl-C does
             signal.signal(ending, signal.default_int_handler)
         try:
-            stop(home)
+            OwnerClient(home).stop()
             _copy_database(home)
             files.write_whole(home.on_trial, previous.encode())
             self._point_at(release)
@@ -80,7 +105,7 @@ class Installation:
         files.remove(home.database_copy)
 
     def run(self, home: Home, command: str) -> None:
-        """In a new process, since this one has other code loaded."""
+        """Run a meshnode command with the release in use. That takes a new process, since this one has other code."""
         try:
             done = subprocess.run(
                 [self.launcher, command],
@@ -100,7 +125,7 @@ class Installation:
         link.unlink(missing_ok=True)
         link.symlink_to(Path(self.releases.name, release))
         link.replace(self.current)
-        # Renamed into place, so as not to write through a link that another installer has left there.
+        # The launcher is renamed into place, so as not to write through a link that another installer left there.
         self.launcher.parent.mkdir(parents=True, exist_ok=True)
         draft = self.launcher.with_name(".meshnode.new")
         draft.write_bytes(self._launcher_text())
@@ -112,7 +137,7 @@ class Installation:
 
 
 def _copy_database(home: Home) -> None:
-    """Into one file, with whatever a killed node has left in its write-ahead log."""
+    """Back up the database into one file, including whatever a killed node left in its write-ahead log."""
     files.remove(home.database_copy)
     if os.path.exists(home.database):
         Path(home.database_copy).touch(0o600)

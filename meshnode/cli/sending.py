@@ -1,23 +1,34 @@
-"""Sending from a terminal. It needs no click, which takes longer to import than a message takes to arrive."""
+"""Sending from a terminal, and printing messages.
+
+A plain `meshnode send` loads only this part of the command line. It does without click, which takes longer to import
+than a message takes to arrive.
+"""
 
 import os
 import sys
 from codecs import BOM_UTF8
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
-from meshnode.cli.calls import ask_briefly, reading
-from meshnode.cli.terminal import WAIT_RAN_OUT, Report, Terminal
+from meshnode import requests, results
+from meshnode.cli.terminal import WAIT_RAN_OUT, Terminal
 from meshnode.core import limits
-from meshnode.core.texts import check_size, check_text, fenced, fenced_file
-from meshnode.thin.errors import Refused
+from meshnode.core.texts import check_size, fenced, fenced_file
+from meshnode.core.wording import size_in_words
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
+from meshnode.requests import FAILED_STATES
 from meshnode.thin.home import Home
 
-_FAILED = ("refused", "expired")
 _BAR = 30  # characters
+_PROGRESS_PATIENCE = 2  # seconds
+
+_Outcome = results.SendResult | results.Unsent
 
 
 def send_if_plain(home: Home, words: list[str]) -> bool:
-    """Takes the usual forms of `meshnode send`, and leaves any other to click."""
+    """Run `meshnode send ADDRESS TEXT`, perhaps with `--as` and `--json`. Return False for any other form."""
     match [word for word in words if word != "--json"]:
         case [address, text]:
             agent = os.environ.get("MESHNODE_AGENT", "")
@@ -29,46 +40,94 @@ def send_if_plain(home: Home, words: list[str]) -> bool:
         return False
     terminal = Terminal(home, as_json="--json" in words, yes=False)
     with terminal.showing_errors():
-        send_and_report(terminal, text, wait=None, agent=agent or None, to=address)
+        send_and_report(terminal, text, agent=agent, to=address)
     return True
 
 
-def send_and_report(terminal: Terminal, typed: str, wait: float | None, **arguments: object) -> None:
-    text = read_text(terminal, typed)
-    if text or not arguments.get("files"):
-        check_text(text)
-    is_labelled = any(arguments.get(label) is not None for label in ("files", "intent", "quiet", "spawns"))
-    call = "send_labelled" if is_labelled else "send"
-    stamp = os.urandom(16).hex()
-    terminal.doing(partial(_progress, terminal.home, stamp, wait), at_once=bool(arguments.get("files")))
+def send_and_report(
+    terminal: Terminal,
+    typed: str,
+    *,
+    agent: str | None,
+    to: str | None = None,
+    reply_to: str | None = None,
+    files: Sequence[str] = (),
+    intent: results.Intent | None = None,
+    quiet: bool | None = None,
+    wait: float | None = None,
+    spawns: bool = False,
+) -> None:
+    """Send a message and print how it fared. Exit 1 if a recipient refused, and 3 if an awaited reply didn't come."""
+    paths = confirm_files(terminal, files, to or "the sender of that message") if files else []
+    text, stamp = read_text(terminal, typed), requests.new_stamp()
+    sending = terminal.client(agent).sending(
+        to, text, stamp=stamp, reply_to=reply_to, files=paths, intent=intent, quiet=quiet, wait=wait or 0, spawns=spawns
+    )
+    terminal.doing(partial(_progress, terminal.home, stamp, wait), at_once=bool(files))
     try:
-        with reading(terminal.home, call, wait or 0, text=text, stamp=stamp, **arguments) as report:
-            messages = report.get("recipients", [report])
-            terminal.report(report, "\n\n".join(_outcome(each, named="recipients" in report) for each in messages))
+        with sending as result:
+            outcomes = requests.outcomes_of(result)
+            terminal.report(result, "\n\n".join(_outcome(each, named="recipients" in result) for each in outcomes))
     except KeyboardInterrupt as interrupt:
         cure = "`meshnode sent` shows whether the message has gone, and a reply goes to the inbox."
         raise Refused("interrupted", f"Stopped waiting. {cure}") from interrupt
-    for message in messages:
-        _require_success(terminal, message)
-    for message in messages:
-        _require_reply(terminal, message, wait)
+    for outcome in outcomes:
+        _require_success(terminal, outcome)
+    for outcome in outcomes:
+        _require_reply(terminal, outcome, wait)
+
+
+def confirm_files(terminal: Terminal, typed: Sequence[str], recipient: str) -> list[str]:
+    """Ask before files leave the machine, and return their absolute paths."""
+    found = requests.attachments(typed)
+    # A symbolic link is shown as its target, since that is what would leave.
+    listed = ", ".join(f"{os.path.realpath(path)} ({size_in_words(size)})" for path, size in found)
+    if not terminal.agrees(f"Send {listed} to {recipient}?", default=False):
+        cure = "" if terminal.has_keyboard else " There is no terminal to ask at, so a file needs --yes."
+        raise Refused("not_confirmed", f"Nothing was sent.{cure}")
+    return [path for path, _ in found]
+
+
+def read_text(terminal: Terminal, typed: str) -> str:
+    """Return the text as it was typed, or standard input if that was a dash."""
+    if typed != "-":
+        return typed
+    if terminal.has_keyboard:
+        terminal.remark("Type the text, then Ctrl-D on a line of its own.")
+    data = sys.stdin.buffer.read(len(BOM_UTF8) + limits.TEXT_BYTES + 1).removeprefix(BOM_UTF8) if sys.stdin else b""
+    check_size(len(data))
+    return data.decode(errors="surrogateescape")
+
+
+def in_fence(message: results.Letter) -> str:
+    """Return a message and its files for printing, each between marks that its sender can't forge."""
+    return "\n".join([fenced(message, _mark), *(fenced_file(message, file, _mark) for file in message["files"])])
+
+
+def in_words(message: results.SentMessage | results.Unsent) -> str:
+    """Return a sent message's id and state, and what that state means."""
+    heading = " ".join(filter(None, [message["id"], message["state"]]))
+    return "\n".join(filter(None, [heading, message["summary"], message["warning"]]))
 
 
 def _progress(home: Home, stamp: str, wait: float | None) -> str:
-    found = ask_briefly(home, "progress", stamp=stamp) or {}
-    if (share := found.get("share")) is not None:
-        return f"Sending [{'#' * round(share * _BAR):{_BAR}}] {share:4.0%}"
-    return f"{found['summary']}\nWaiting for the reply" if wait and found.get("summary") else "Sending"
+    with suppress(Refused, OSError):
+        found = OwnerClient(home, patience=_PROGRESS_PATIENCE, starts_node=False).progress(stamp)
+        if (share := found["share"]) is not None:
+            return f"Sending [{'#' * round(share * _BAR):{_BAR}}] {share:4.0%}"
+        if wait and found.get("summary"):
+            return f"{found['summary']}\nWaiting for the reply"
+    return "Sending"
 
 
-def _outcome(message: Report, *, named: bool) -> str:
-    spawned = message.get("address") if message["state"] not in _FAILED else None
+def _outcome(message: _Outcome, *, named: bool) -> str:
+    spawned = str(message.get("address", "")) if message["state"] not in FAILED_STATES else None
     heading = f"To {message['to']}:" if named else spawned
     return "\n".join(filter(None, [heading, in_fence(message["reply"]) if message["reply"] else in_words(message)]))
 
 
-def _require_success(terminal: Terminal, message: Report) -> None:
-    if message["state"] in _FAILED:
+def _require_success(terminal: Terminal, message: _Outcome) -> None:
+    if message["state"] in FAILED_STATES:
         raise Refused(
             message["state"], message["summary"] if terminal.as_json else f"The message was {message['state']}."
         )
@@ -76,7 +135,7 @@ def _require_success(terminal: Terminal, message: Report) -> None:
         raise Refused("run_failed", "The session that was started for it gave no answer. The reply says why.")
 
 
-def _require_reply(terminal: Terminal, message: Report, wait: float | None) -> None:
+def _require_reply(terminal: Terminal, message: _Outcome, wait: float | None) -> None:
     if message["reply"] or not (wait or message["reply_held"]):
         return
     if message["reply_held"]:
@@ -87,25 +146,6 @@ def _require_reply(terminal: Terminal, message: Report, wait: float | None) -> N
         maybe = " Its owner may have to approve it first." if message.get("to_host") else ""
         terminal.remark(f"meshnode: no reply came in {wait:g} s.{maybe} A later one goes to the inbox.")
     sys.exit(WAIT_RAN_OUT)
-
-
-def read_text(terminal: Terminal, typed: str) -> str:
-    if typed != "-":
-        return typed
-    if terminal.has_keyboard:
-        terminal.remark("Type the text, then Ctrl-D on a line of its own.")
-    data = sys.stdin.buffer.read(len(BOM_UTF8) + limits.TEXT_BYTES + 1).removeprefix(BOM_UTF8) if sys.stdin else b""
-    check_size(len(data))
-    return data.decode(errors="surrogateescape")
-
-
-def in_fence(message: Report) -> str:
-    return "\n".join([fenced(message, _mark), *(fenced_file(message, file, _mark) for file in message["files"])])
-
-
-def in_words(message: Report) -> str:
-    heading = " ".join(filter(None, [message["id"], message["state"]]))
-    return "\n".join(filter(None, [heading, message["summary"], message["warning"]]))
 
 
 def _mark() -> str:

@@ -1,4 +1,4 @@
-"""Finds client windows that the node knows nothing of. It can't see them itself, since they run none of our hooks."""
+"""Finds agent clients that are open but unknown to the node. They run no hook, so it looks at the processes."""
 
 import os
 from collections.abc import Iterator
@@ -6,12 +6,13 @@ from contextlib import suppress
 
 import psutil
 
-from meshnode.cli.terminal import Report
+from meshnode import owner_results
 from meshnode.clients import registry
 from meshnode.core.wording import Check
 
 
-def strays(name: str, sessions: list[Report]) -> Iterator[Check]:
+def strays(name: str, sessions: list[owner_results.Session]) -> Iterator[Check]:
+    """Yield a note if that client is open in a terminal that belongs to none of the node's sessions."""
     known, places = [session for session in sessions if session["client"] == name], []
     for window in _windows(name):
         with suppress(psutil.Error):
@@ -28,7 +29,7 @@ def strays(name: str, sessions: list[Report]) -> Iterator[Check]:
 
 
 def _windows(name: str) -> list[psutil.Process]:
-    """A client may start itself again as a child, and then the first process stands for both."""
+    """Return the client's processes that have a terminal. One that restarted itself as a child counts once."""
     found = [process for process in psutil.process_iter() if _is_window(process, name)]
     pids = {process.pid for process in found}
     return [process for process in found if _parent(process) not in pids]
@@ -49,8 +50,11 @@ def _parent(process: psutil.Process) -> int | None:
     return None
 
 
-def _is_known(window: psutil.Process, sessions: list[Report]) -> bool:
-    """A session that a daemon holds has the daemon's pid, so only its folder leads to its window."""
+def _is_known(window: psutil.Process, sessions: list[owner_results.Session]) -> bool:
+    """Return whether a window is one of the sessions.
+
+    A session that the client's daemon holds has the daemon's pid, so it is matched by its folder.
+    """
     family = {window.pid, *(child.pid for child in window.children(recursive=True))}
     return any(
         session["pid"] in family

@@ -1,6 +1,7 @@
 """Names the files and folders in a node's home."""
 
 import os
+import sys
 
 from meshnode.thin.errors import Refused
 
@@ -68,3 +69,23 @@ class Home:
 
     def _at(self, *parts: str) -> str:
         return os.path.join(self.path, *parts)
+
+
+def find_home() -> Home:
+    """Return the home that MESHNODE_HOME names, or else the usual one."""
+    if chosen := os.environ.get("MESHNODE_HOME"):
+        return Home(os.path.expanduser(chosen))
+    return usual_home()
+
+
+def usual_home() -> Home:
+    """Return the home in this system's folder for a user's application data, which XDG_DATA_HOME moves."""
+    folder = os.environ.get("XDG_DATA_HOME", "")
+    if not os.path.isabs(folder):
+        user = os.environ.get("HOME", "")
+        if not os.path.isabs(user):
+            import pwd
+
+            user = pwd.getpwuid(os.getuid()).pw_dir
+        folder = os.path.join(user, "Library/Application Support" if sys.platform == "darwin" else ".local/share")
+    return Home(os.path.join(folder, "meshnode"))

@@ -6,7 +6,7 @@ import time
 import click
 import pytest
 
-from meshnode.cli.commands import table
+from meshnode.cli.terminal import table
 from tests.bench import backlog, files, footprint, history, messages, report, rival, statusline, tokens, waking
 from tests.bench.figures import Figure
 from tests.bench.lab import CHECKOUT, Lab

@@ -11,7 +11,8 @@ from pathlib import Path
 import click
 import pytest
 
-from meshnode.cli import suggestions
+from meshnode.cli import completion
+from meshnode.owner_api import OwnerClient
 from tests.support.needs import need_programs
 from tests.support.shared_mesh import fresh_name, presence
 from tests.support.waiting import PATIENCE, eventually
@@ -105,7 +106,7 @@ def test_tab_starts_no_node_and_gives_up_on_a_frozen_one(machine):
 def test_only_plain_words_go_to_a_shell(monkeypatch):
     odd = ["$(date)", "`date`", "a b", "a\nplain,b", "*", "a\x1b[2J", "-x", "a:b"]
     values = {"api@laptop": "idle", **dict.fromkeys(odd, ""), "web@laptop": "idle\nplain\n$(date)"}
-    monkeypatch.setattr(suggestions, "ask_briefly", lambda *_, **__: {"values": values})
+    monkeypatch.setattr(OwnerClient, "suggest", lambda *_: {"values": values})
     context = click.Context(click.Command("send"))
-    offered = {each.value: each.help for each in suggestions.addresses(context, None, "")}
+    offered = {each.value: each.help for each in completion.addresses(context, None, "")}
     assert offered == {"api@laptop": "idle", "web@laptop": None}

@@ -37,7 +37,7 @@ def test_a_python_that_resolves_its_folder_still_names_the_current_release(tmp_p
     (programs / "current").symlink_to("releases/0123")
     report = (
         "import json, sys; sys.path.append(sys.argv[1]); from meshnode.thin.home import Home;"
-        "from meshnode.cli.service.launchd import Launchd; from meshnode.thin.launch import thin_command;"
+        "from meshnode.cli.service import Launchd; from meshnode.thin.launch import thin_command;"
         "print(json.dumps([thin_command('pipe', Home('/h')), Launchd(Home('/h')).command]))"
     )
     printed = subprocess.check_output([release / "bin/python", "-I", "-S", "-c", report, release / "lib"])

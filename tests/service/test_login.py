@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from meshnode.cli.service.launchd import Launchd
-from meshnode.cli.service.systemd import Systemd
+from meshnode.cli.service import Launchd, Systemd
 from meshnode.thin.home import Home
 from tests.install.homes import BareHome
 from tests.support.machines import PROGRAM
@@ -22,8 +21,8 @@ pytestmark = pytest.mark.slow
 
 STAND_IN = shlex.join([sys.executable, str(Path(__file__).with_name("stand_in.py"))])
 CHECK = (
-    "import json; from meshnode.cli.entry import find_home; from meshnode.cli.service import login; "
-    "print(json.dumps(vars(login.check(find_home()))))"
+    "import json; from meshnode.thin.home import find_home; from meshnode.cli import service; "
+    "print(json.dumps(vars(service.check(find_home()))))"
 )
 AWKWARD = '/home/a b/100%n/$HOME/"it\'s"\\é'
 

@@ -1,21 +1,28 @@
-"""Follows the node, keeps the screen on top current, and does what the owner's keys ask for."""
+"""The application behind `meshnode watch`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import anyio
+import anyio.to_thread
 from textual import work
 from textual.app import App
 from textual.binding import Binding
 from textual.content import Content
 
-from meshnode.cli.terminal import Report, printable
+from meshnode import owner_results
+from meshnode.cli.terminal import printable
 from meshnode.cli.watch import lines
 from meshnode.cli.watch.dialogs import Confirm, Draft, Write
-from meshnode.cli.watch.feed import ask
-from meshnode.cli.watch.home import HomeScreen
-from meshnode.cli.watch.message import JourneyScreen, ThreadScreen
-from meshnode.cli.watch.screens import Choice, LiveScreen
+from meshnode.cli.watch.screens import HomeScreen, JourneyScreen, LiveScreen, ThreadScreen
+from meshnode.cli.watch.widgets import Choice, ask
 from meshnode.core.addresses import HUMAN
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
 from meshnode.thin.home import Home
+
+T = TypeVar("T")
 
 _RECONNECT_SECONDS = 0.5
 _APPROVAL_CHARACTERS = 20_000
@@ -23,6 +30,8 @@ _PAUSING = "No agent here will read mail or be woken, and hosted runs are stoppe
 
 
 class Watch(App[None]):
+    """Follows the node, keeps the top screen up to date, and does what the owner's keys ask for."""
+
     ENABLE_COMMAND_PALETTE = False
     BINDINGS = [
         Binding("t", "thread", "thread"),
@@ -40,7 +49,7 @@ class Watch(App[None]):
     Toast { width: auto; max-width: 90%; padding: 0 1; border: round ansi_blue; }
     """
 
-    def __init__(self, home: Home, snapshot: Report) -> None:
+    def __init__(self, home: Home, snapshot: owner_results.Overview) -> None:
         super().__init__(ansi_color=True)  # the terminal's own colours, which suit a light one as well as a dark one
         self.theme = "ansi-dark"
         self._home, self._snapshot = home, snapshot
@@ -53,14 +62,14 @@ class Watch(App[None]):
 
     @work
     async def _follow(self) -> None:
-        """The node answers when something has changed."""
+        """Fetch one snapshot after another. The node answers each call once something has changed."""
         while True:
             after = None if self._trouble else self._snapshot["revision"]
             try:
-                self._snapshot = await ask(self._home, "overview", after=after)
+                self._snapshot = await ask(self._home, partial(OwnerClient.overview, after=after))
                 self._trouble = None
             except Refused as refusal:
-                self._trouble = "The node has stopped." if refusal.reason == "node_stopped" else str(refusal)
+                self._trouble = "The node has stopped." if refusal.code == "node_stopped" else str(refusal)
             self.action_renew()
             if self._trouble:
                 await anyio.sleep(_RECONNECT_SECONDS)
@@ -75,8 +84,8 @@ class Watch(App[None]):
         self.action_renew()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Only the keys that apply are offered."""
-        message, is_paused = self._choice().message, bool(self._snapshot["paused"])
+        """Tell textual whether a key applies to what is under the cursor. Only those that do are offered."""
+        message, is_paused = self._choice().message, self._snapshot["paused"]
         return {
             "journey": bool(message) and isinstance(self.screen, HomeScreen),
             "thread": bool(message) and not isinstance(self.screen, ThreadScreen),
@@ -103,20 +112,20 @@ class Watch(App[None]):
             self._write(message["from"], message["id"])
 
     def action_approve(self) -> None:
-        self._decide("approve")
+        self._decide(approve=True)
 
     def action_deny(self) -> None:
-        self._decide("deny")
+        self._decide(approve=False)
 
     @work
     async def action_pause(self) -> None:
         if await self.push_screen_wait(Confirm("Pause this machine?", lines.plain(_PAUSING))):
-            await self._do("pause", off=True)
+            await self._do(OwnerClient.pause)
 
     @work
     async def action_resume(self) -> None:
         if await self.push_screen_wait(Confirm("Resume?", lines.plain("Agents here will read and be woken again."))):
-            await self._do("pause", off=False)
+            await self._do(OwnerClient.resume)
 
     @work
     async def _write(self, to: str, reply_to: str | None) -> None:
@@ -125,28 +134,34 @@ class Watch(App[None]):
             draft.to = to
         addresses = [agent["address"] for agent in self._snapshot["agents"]]
         dialog = Write(self._home, draft, f"{HUMAN}@{self._snapshot['name']}", addresses)
-        if sent := await self.push_screen_wait(dialog):
-            self._tell("\n".join(each["summary"] for each in sent.get("recipients", [sent])))
+        if outcome := await self.push_screen_wait(dialog):
+            self._tell(outcome)
 
     @work
-    async def _decide(self, verb: str) -> None:
-        """The owner sees the text, and the answer is about that very message, however the list moves meanwhile."""
-        if not (item := self._awaiting_owner()):
+    async def _decide(self, *, approve: bool) -> None:
+        """Show the held item under the cursor, ask, and then approve or deny it.
+
+        The answer applies to the item that was shown, even if the list has moved meanwhile.
+        """
+        if not ((item := self._awaiting_owner()) and item["approval"]):
             return
         detail = lines.flat(item["why"])
         if item["message"]:
-            if not (found := await self._do("journey", id=item["message"]["id"])):
+            if not (found := await self._do(partial(OwnerClient.journey, message_id=item["message"]["id"]))):
                 return
             message = found["message"]
             text = lines.quoted(lines.body(message, _APPROVAL_CHARACTERS), Confirm.text_width(self.size.width))
             detail = Content("\n").join([detail, Content(), lines.route(message).stylize("bold"), text])
-        question = f"{verb.title()} this {'message' if item['message'] else 'guest'}?"
-        if await self.push_screen_wait(Confirm(question, detail)) and await self._do(verb, ids=[item["approval"]]):
-            self._tell("Approved." if verb == "approve" else "Denied. Its sender is told.")
+        question = f"{'Approve' if approve else 'Deny'} this {'message' if item['message'] else 'guest'}?"
+        if not await self.push_screen_wait(Confirm(question, detail)):
+            return
+        if await self._do(partial(OwnerClient.decide, ids=[item["approval"]], approve=approve)):
+            self._tell("Approved." if approve else "Denied. Its sender is told.")
 
-    async def _do(self, name: str, **arguments: object) -> Report | None:
+    async def _do(self, call: Callable[[OwnerClient], T]) -> T | None:
+        """Make a call. If it is refused, show why and return None."""
         try:
-            return await ask(self._home, name, **arguments)
+            return await ask(self._home, call)
         except Refused as refusal:
             self._tell(str(refusal))
             return None
@@ -161,10 +176,11 @@ class Watch(App[None]):
     def _choice(self) -> Choice:
         return self.screen.choice() if isinstance(self.screen, LiveScreen) else Choice()
 
-    def _awaiting_owner(self) -> Report | None:
+    def _awaiting_owner(self) -> owner_results.Stuck | None:
+        """Return the stuck item under the cursor, if it is one that the owner can approve or deny."""
         choice = self._choice()
         for item in self._snapshot["stuck"]:
             is_its = choice.message and item["message"] and item["message"]["id"] == choice.message["id"]
             if item["approval"] and (is_its or item == choice.stuck):
-                return dict(item)
+                return item
         return None

@@ -1,7 +1,7 @@
-"""Asking before a deed, and writing a message."""
+"""The dialogs: one that asks before an action, and one for writing a message."""
 
-import os
 from dataclasses import dataclass, field
+from functools import partial
 
 from textual import events, work
 from textual.app import ComposeResult
@@ -12,12 +12,11 @@ from textual.screen import ModalScreen
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Static, TextArea
 
-from meshnode.cli.terminal import Report
-from meshnode.cli.watch.feed import ask
-from meshnode.cli.watch.keys import Keys
+from meshnode import requests, results
 from meshnode.cli.watch.lines import BAD, QUIET, flat, plain
-from meshnode.core.texts import check_text
-from meshnode.thin.errors import Refused
+from meshnode.cli.watch.widgets import Keys, ask
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
 from meshnode.thin.home import Home
 
 _DIALOG_CSS = """
@@ -30,6 +29,8 @@ Confirm, Write, Confirm:ansi, Write:ansi { align: center middle; background: ans
 
 
 class Confirm(ModalScreen[bool]):
+    """A yes-or-no question, with the detail that the owner needs to answer it."""
+
     CSS = _DIALOG_CSS
     BINDINGS = [Binding("y", "dismiss(True)", "yes"), Binding("escape,n", "dismiss(False)", "no")]
 
@@ -52,15 +53,26 @@ class Confirm(ModalScreen[bool]):
 
 @dataclass
 class Draft:
+    """A message that is being written. It is kept when its dialog is closed."""
+
     to: str
     reply_to: str | None = None
     text: str = ""
-    # By what was tried and got no answer. With the same stamp, trying again can't send it twice.
+    # The stamp of each address and text whose send got no answer. A retry reuses it, so that nothing is sent twice.
     stamps: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def send(self, to: str, text: str, client: OwnerClient) -> results.SendResult | results.GroupResult:
+        stamp = self.stamps.setdefault((to, text), requests.new_stamp())
+        with client.sending(None if self.reply_to else to, text, reply_to=self.reply_to, stamp=stamp) as result:
+            del self.stamps[to, text]
+            return result
 
 
 class _Text(TextArea):
-    """Enter sends. A binding with priority would do that too, but ahead of letters that were typed before it."""
+    """A text area in which Enter sends and Ctrl-J breaks the line.
+
+    A binding with priority would also catch Enter, but would handle it before letters that were typed earlier.
+    """
 
     BINDINGS = [Binding("ctrl+j", "", "new line", key_display="ctrl+j")]
 
@@ -72,8 +84,8 @@ class _Text(TextArea):
             self.insert("\n", maintain_selection_offset=False)
 
 
-class Write(ModalScreen[Report | None]):
-    """It stays open, with its text, until the node has taken the message."""
+class Write(ModalScreen[str | None]):
+    """The dialog for writing a message. It stays open until the node has taken that, and returns how it fared."""
 
     CSS = (
         _DIALOG_CSS
@@ -140,16 +152,12 @@ class Write(ModalScreen[Report | None]):
         try:
             if not (to.strip() or draft.reply_to):
                 raise Refused("no_recipient", "Say who it is for, as agent@machine.")
-            check_text(text)
-            stamp = draft.stamps.setdefault((to, text), os.urandom(16).hex())
-            whom = {"reply_to": draft.reply_to} if draft.reply_to else {"to": to}
-            report = await ask(self._home, "send", stamp=stamp, text=text, agent=None, **whom)
-            del draft.stamps[to, text]
-            if report["state"] == "refused" and "recipients" not in report:
-                raise Refused("refused", report["summary"])
+            result = await ask(self._home, partial(draft.send, to, text))
+            if "recipients" not in result and result["state"] == "refused":
+                raise Refused("refused", result["summary"])
         except Refused as refusal:
             self._outcome.update(plain(str(refusal), f"bold {BAD}"))
             self._is_sending = False
         else:
             draft.text = ""
-            self.dismiss(report)
+            self.dismiss("\n".join(each["summary"] for each in requests.outcomes_of(result)))

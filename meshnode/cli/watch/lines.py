@@ -1,13 +1,15 @@
-"""Reports as cells and paragraphs. All text passes through `plain`, so that no markup or escape code takes effect.
+"""Turns the node's results into styled cells and paragraphs.
 
-Colour never says anything that a word or a mark doesn't say too.
+All text passes through `plain`, so that a peer's markup or escape codes take no effect. Colour only repeats what a word
+or a mark says too.
 """
 
 import time
 
 from textual.content import Content
 
-from meshnode.cli.terminal import Report, printable
+from meshnode import owner_results, results
+from meshnode.cli.terminal import printable
 from meshnode.core import limits
 from meshnode.core.wording import age_in_words, size_in_words
 
@@ -23,13 +25,16 @@ _PATHS = {"lan": "LAN", "tailscale": "Tailscale"}
 _SHORTER = {"awaiting_approval": "at a prompt"}
 
 Cells = list[Content]
+Listed = owner_results.Headline | results.HistoryEntry  # a message in a list, or on a screen of its own
 
 
 def plain(text: str, style: str = "") -> Content:
+    """Return a text with its unsafe characters escaped, and no markup applied."""
     return Content.styled(printable(text), style) if style else Content(printable(text))
 
 
 def flat(text: str, style: str = "") -> Content:
+    """Return a text as `plain` does, on one line."""
     return plain(" ".join(printable(text).split()), style)
 
 
@@ -38,23 +43,24 @@ def state(word: str) -> Content:
 
 
 def age(seconds: float) -> str:
+    """Return a time in its shortest form, such as "5m"."""
     return age_in_words(seconds).replace(" min", " m").replace(" ", "")
 
 
-def machine(report: Report) -> Cells:
+def machine(report: owner_results.WatchedMachine) -> Cells:
     if not report["online"]:
         seen = report["last_seen_seconds"]
         return [flat(f"○ {report['name']}", QUIET), plain("off" if seen is None else f"off {age(seen)}", QUIET)]
     name = Content.assemble(("● ", GOOD), flat(report["name"], "bold" if report["self"] else ""))
     if report["self"]:
         return [name, plain("here", QUIET)]
-    path = f"via {report['via'][0]}" if report["via"] else _PATHS.get(report["path"], report["path"] or "")
+    path = f"via {report['via'][0]}" if report["via"] else _PATHS.get(report["path"] or "", report["path"] or "")
     milliseconds = report["round_trip_ms"]
     speed = "" if milliseconds is None else f"{milliseconds:.{1 if milliseconds < 10 else 0}f} ms"
     return [name, flat(path), plain(speed.rjust(6), QUIET)]
 
 
-def agent(report: Report) -> Cells:
+def agent(report: results.Agent) -> Cells:
     is_away = report["state"] in ("closed", "offline")
     standing = state("hosted" if report["hosted"] and report["state"] == "closed" else report["state"])
     if report["state"] in ("idle", "open", "working") and not report["wakeable"]:
@@ -63,13 +69,13 @@ def agent(report: Report) -> Cells:
     return [flat(report["address"], QUIET if is_away else ""), standing, flat(about, QUIET)]
 
 
-def route(message: Report) -> Content:
+def route(message: results.Addressed) -> Content:
     return Content.assemble(flat(message["from"]), (" → ", QUIET), flat(message["to"]))
 
 
-def headline(message: Report, here: str) -> Cells:
-    """Addresses on this machine lose its name, to leave room for the text."""
-    sender, recipient = (message[end].removesuffix(f"@{here}") for end in ("from", "to"))
+def headline(message: owner_results.Headline, here: str) -> Cells:
+    """Return a message's cells. Addresses on the machine `here` lose its name, to leave room for the text."""
+    sender, recipient = (address.removesuffix(f"@{here}") for address in (message["from"], message["to"]))
     return [
         plain(age(message["age_seconds"]).rjust(4), QUIET),
         flat(sender),
@@ -79,14 +85,14 @@ def headline(message: Report, here: str) -> Cells:
     ]
 
 
-def stuck(item: Report, here: str) -> Cells:
+def stuck(item: owner_results.Stuck, here: str) -> Cells:
     if item["message"]:
         return headline(item["message"], here)
-    return [plain(""), flat(item["machine"]), plain(""), plain(item["kind"], WAITING)]
+    return [plain(""), flat(item["machine"] or ""), plain(""), plain(item["kind"], WAITING)]
 
 
-def claim(report: Report) -> Cells:
-    left = f"{age(report['expires_in_seconds'])} left" if report["holder"] else ""
+def claim(report: results.ClaimStanding) -> Cells:
+    left = f"{age(report['expires_in_seconds'] or 0)} left" if report["holder"] else ""
     return [
         flat(report["name"], "bold"),
         flat(report["holder"] or "free"),
@@ -95,7 +101,8 @@ def claim(report: Report) -> Cells:
     ]
 
 
-def journey(steps: list[Report]) -> Content:
+def journey(steps: list[owner_results.Step]) -> Content:
+    """Return a message's steps, one to a line."""
     return Content("\n").join(
         Content.assemble(
             ("● " if step is steps[-1] else "│ ", _STYLES.get(step["step"], QUIET)),
@@ -107,8 +114,8 @@ def journey(steps: list[Report]) -> Content:
     )
 
 
-def body(message: Report, characters: int) -> Content:
-    """Its text and its files."""
+def body(message: results.HistoryEntry, characters: int) -> Content:
+    """Return up to `characters` of a message's text, a note of what was left out, and its files."""
     parts = [plain(message["text"][:characters].rstrip())]
     if (rest := len(message["text"]) - characters) > 0:
         command = "held" if message["state"] == "held" else f"thread {message['id'][:12]}"
@@ -118,12 +125,12 @@ def body(message: Report, characters: int) -> Content:
 
 
 def quoted(text: Content, width: int) -> Content:
-    """With a bar of ours before each line, so that none of it can pass for the screen's own words."""
+    """Wrap a peer's text with a bar before each line, so that none of it can pass for the screen's own words."""
     bar = plain("│ ", QUIET)
     return Content("\n").join(bar + line for line in text.wrap(max(1, width - len(bar))))
 
 
-def takes_reply(message: Report) -> bool:
+def takes_reply(message: Listed) -> bool:
     return not (message["outgoing"] or message["notice"])
 
 

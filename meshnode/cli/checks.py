@@ -1,49 +1,35 @@
-"""Finding what is wrong. What needs no node is checked from here, so that it is checked when the node is down."""
+"""The checks of `meshnode doctor`. Those that need no node run here, so that they also work when it is down."""
 
 import os
 import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 
-import click
-
-from meshnode import __version__
-from meshnode.cli.calls import call
-from meshnode.cli.commands import command, table
-from meshnode.cli.terminal import Report, Terminal
+from meshnode import __version__, owner_results
 from meshnode.clients import registry
 from meshnode.clients.checks import check_wiring
 from meshnode.core import limits
 from meshnode.core.wording import Check
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
 from meshnode.thin.home import Home
-from meshnode.thin.launch import connect_or_start, lock_holder
+from meshnode.thin.launch import lock_holder
 
 _RESTART = "`meshnode down`, then `meshnode up`"
 
 
-@command(examples=["meshnode doctor", "meshnode doctor --local  # why didn't an agent here wake?"])
-@click.option("--local", is_flag=True, help="Leave out the network and the other machines, which may be off.")
-def doctor(terminal: Terminal, local: bool) -> None:
-    """Find what is wrong, and name the cure.
-
-    Exit 1 if there is a fault, or a member can't be reached. A note is no fault, but may be why mail lies unread.
-    """
-    terminal.doing("Checking")
-    checks = list(_examine(terminal.home, local))
-    failures = [check for check in checks if not check.ok]
-    terminal.report({"ok": not failures, "checks": list(map(asdict, checks))}, _in_words(checks))
-    if failures:
-        only_away = all(check.name == "members" for check in failures)
-        comfort = " If what can't be reached is switched off, nothing is wrong." if only_away else ""
-        raise Refused("unhealthy", f"{len(failures)} of {len(checks)} checks failed.{comfort}")
+def examine(home: Home, *, local: bool) -> list[owner_results.Check]:
+    """Run every check. With `local`, leave out the network and the other machines."""
+    return [
+        {"name": check.name, "ok": check.ok, "detail": check.detail, "cure": check.cure}
+        for check in _checks(home, local)
+    ]
 
 
-def _examine(home: Home, local: bool) -> Iterator[Check]:
-    from meshnode.cli.service import login
+def _checks(home: Home, local: bool) -> Iterator[Check]:
+    from meshnode.cli import service
 
     if not os.path.exists(home.settings):
         cure = "Run `meshnode setup`, or paste the line from another machine's `meshnode invite`."
@@ -53,51 +39,51 @@ def _examine(home: Home, local: bool) -> Iterator[Check]:
     yield node
     yield from _attempt("settings", lambda: [_settings(home)])
     yield from _attempt("disk", lambda: [_disk(home)])
-    yield from _attempt("service", lambda: [login.check(home)])
+    yield from _attempt("service", lambda: [service.check(home)])
     for name in registry.names():
         yield from _attempt(name, partial(check_wiring, name, home))
     if status:
         yield _version(status)
-        yield from _attempt("network", lambda: [] if local else _from_node(home, "network_checks"))
-        yield from _attempt("mesh", lambda: _from_node(home, "doctor", local=local))
+        yield from _attempt("network", lambda: [] if local else _from_node(OwnerClient(home).network_checks()))
+        yield from _attempt("mesh", lambda: _from_node(OwnerClient(home).doctor(local=local)))
         yield from _strays(home)
 
 
-def _from_node(home: Home, name: str, **arguments: object) -> list[Check]:
-    checks = call(home, name, **arguments)["checks"]
-    return [Check(each["name"], each["ok"], each["detail"], each["cure"]) for each in checks]
+def _from_node(found: owner_results.Checks) -> list[Check]:
+    return [Check(each["name"], each["ok"], each["detail"], each["cure"]) for each in found["checks"]]
 
 
 def _strays(home: Home) -> Iterator[Check]:
     from meshnode.cli.strays import strays
 
-    with suppress(Refused, OSError):  # an agent is not shown the sessions, and the other checks name other causes
+    with suppress(Refused, OSError):  # an agent may not list the sessions; any other cause fails another check
         for name, client in registry.clients().items():
             if client.connected_config_dirs(home):
-                yield from strays(name, call(home, "sessions")["sessions"])
+                yield from strays(name, OwnerClient(home).sessions()["sessions"])
 
 
 def _attempt(name: str, examine: Callable[[], Iterable[Check]]) -> list[Check]:
-    """One check that breaks must not hide the others."""
+    """Run some checks. If they can't be run, return one failure that says why, so that the others still run."""
     try:
         return list(examine())
     except (Refused, OSError) as error:
         return [Check(name, False, f"It can't be checked: {error}", "Mend that, then run `meshnode doctor` again.")]
 
 
-def _node(home: Home) -> tuple[Check, Report | None]:
-    """A node that has crashed is started, as by any command. If it won't start, that shows why."""
+def _node(home: Home) -> tuple[Check, owner_results.Status | None]:
+    """Check that the node answers, and return its status if so. A node that has crashed is started first."""
     try:
         was_running = os.path.isdir(home.run) and lock_holder(home)
-        with connect_or_start(home) as node:
-            status = node.call("status", limits.DOCTOR_NODE)
+        status = OwnerClient(home, patience=limits.DOCTOR_NODE).status()
     except OSError as error:
         cure = f"Run `sudo chown -R $USER {_quoted(home)}` and `chmod -R u+rwX {_quoted(home)}`."
         return Check("node", False, f"The node's files can't be used: {error}.", cure), None
     except Refused as refusal:
-        if refusal.reason == "stopped":
+        if refusal.code == "stopped":
             return Check("node", False, "The node was stopped with `meshnode down`.", "Run `meshnode up`."), None
-        if refusal.reason == "start_failed":
+        if refusal.code == "sandboxed":
+            return Check("node", False, str(refusal), "Run `meshnode doctor` in a terminal of your own."), None
+        if refusal.code == "start_failed":
             cure = "Mend that, then run `meshnode up`."
             if home.keys in str(refusal):
                 aside = shlex.quote(f"{home.path}.damaged")
@@ -127,7 +113,8 @@ def _disk(home: Home) -> Check:
     return Check("disk", True, detail)
 
 
-def _version(status: Report) -> Check:
+def _version(status: owner_results.Status) -> Check:
+    """Check that the node runs the same code as this command."""
     from meshnode.node import system
 
     if status["version"] != __version__:
@@ -141,12 +128,3 @@ def _version(status: Report) -> Check:
 
 def _quoted(home: Home) -> str:
     return shlex.quote(home.path)
-
-
-def _in_words(checks: list[Check]) -> str:
-    """What needs doing comes last, where the eye is."""
-    rows = []
-    for check in sorted(checks, key=lambda check: (not check.ok, bool(check.cure))):
-        rows.append(["FAILED" if not check.ok else "NOTE" if check.cure else "ok", check.name, check.detail])
-        rows += [["", "", check.cure if check.ok else f"Cure: {check.cure}"]] if check.cure else []
-    return table(rows)

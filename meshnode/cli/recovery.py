@@ -1,4 +1,4 @@
-"""Carrying on after the database has been damaged or lost."""
+"""Replacing a damaged or lost database with all that can still be read of it."""
 
 import os
 import shutil
@@ -9,46 +9,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from meshnode.cli.commands import command
-from meshnode.cli.lifecycle import start, stop
-from meshnode.cli.terminal import Terminal
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
+from meshnode.store.damage.files import is_sound
+from meshnode.store.damage.salvage import salvage
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.launch import take_lock
 
 
-@command(examples=["meshnode recover"])
-def recover(terminal: Terminal) -> None:
-    """Save all that can be read of a damaged mail store. A copy of the old one is kept."""
-    home = terminal.home
-    home.require_set_up()
-    home.make_folders()
-    terminal.doing("Reading the store")
+def recover_store(home: Home) -> tuple[str | None, dict[str, int]]:
+    """Stop the node and replace its database, unless that is sound.
+
+    Return the folder in which the damaged files are kept, and the number of rows saved from each table.
+    """
     with _without_a_node(home):
         try:
-            kept, saved = _replace_database(home)
+            return _replace_database(home)
         except (OSError, sqlite3.Error) as error:
             cure = "It takes room for three more copies of the store."
             raise Refused("recovery_failed", f"{home.database} can't be recovered ({error}). {cure}") from error
-    node = start(home)
-    lines = [f"The damaged files are kept in {kept}."] if kept else []
-    if saved:
-        lines.append(f"{saved['inbox']} received and {saved['sent']} sent messages were saved.")
-    else:
-        lines.append(f"{home.database} is sound, and was left as it is. `meshnode doctor` checks its rows.")
-    lines.append(f"{node['name']} is running.")
-    if saved and not node["others"]:
-        lines.append("It knows no other machine. If it was in a mesh, `meshnode join` with a new invite puts it back.")
-    terminal.report({**node, "kept": kept, "saved": saved}, "\n".join(lines))
 
 
 @contextmanager
 def _without_a_node(home: Home) -> Iterator[None]:
-    """One that started meanwhile would write its mail to the file that is being replaced."""
+    """Stop the node and hold its lock. A node that started meanwhile would write to the file being replaced."""
     was_stopped, lock = os.path.exists(home.stopped), None
     while lock is None:
-        stop(home)
+        OwnerClient(home).stop()
         lock = take_lock(home)
     try:
         yield
@@ -59,9 +47,6 @@ def _without_a_node(home: Home) -> Iterator[None]:
 
 
 def _replace_database(home: Home) -> tuple[str | None, dict[str, int]]:
-    from meshnode.store.damage.files import is_sound
-    from meshnode.store.damage.salvage import salvage
-
     if is_sound(home.database):
         return None, {}
     parts = [path for path in (home.database, f"{home.database}-wal") if os.path.exists(path)]
@@ -70,7 +55,8 @@ def _replace_database(home: Home) -> tuple[str | None, dict[str, int]]:
         new, saved = salvage(Path(home.database), Path(scratch))
         new.chmod(0o600)
         kept = _keep(parts, home) if parts else None
-        # The old log must never meet the new database. A crash in between leaves none, which the node refuses.
+        # The old write-ahead log must never be applied to the new database, so it is deleted first. A crash in
+        # between leaves no database, and the node then refuses to start.
         for suffix in ("", "-wal", "-shm"):
             files.remove(home.database + suffix)
         new.replace(home.database)
@@ -78,6 +64,7 @@ def _replace_database(home: Home) -> tuple[str | None, dict[str, int]]:
 
 
 def _keep(paths: list[str], home: Home) -> str:
+    """Copy the damaged files into a new folder, durably, and return that folder."""
     folder = tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=home.damaged)
     for path in paths:
         with open(shutil.copy(path, folder), "rb") as copy:

@@ -1,0 +1,249 @@
+"""`Client`, the public Python API. docs/python.md is its guide."""
+
+import socket
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import TypeVar, cast, overload
+
+from meshnode import requests, results
+from meshnode.core import limits
+from meshnode.errors import Refused
+from meshnode.requests import Addresses, Attempts, BaseClient, Request, StrPath
+from meshnode.thin.control import FLUSHED, Connection
+
+T = TypeVar("T")
+
+
+class Client(BaseClient):
+    """One agent's access to the node on this machine.
+
+    Each call has a connection of its own, so threads can share a client, and there is nothing to close. A call starts
+    the node if need be, unless `meshnode down` stopped it. Results are dictionaries with the fields of `--json`.
+    Whatever meshnode declines to do raises `Refused`. Times are in seconds, and an id can be cut to six digits.
+    """
+
+    # Sending
+
+    @overload
+    def send(
+        self,
+        to: str,
+        text: str = "",
+        *,
+        files: Iterable[StrPath] = (),
+        intent: results.Intent | None = None,
+        quiet: bool | None = None,
+        wait: float = 0,
+    ) -> results.SendResult: ...
+
+    @overload
+    def send(
+        self,
+        to: Addresses,
+        text: str = "",
+        *,
+        files: Iterable[StrPath] = (),
+        intent: results.Intent | None = None,
+        quiet: bool | None = None,
+        wait: float = 0,
+    ) -> results.GroupResult: ...
+
+    def send(
+        self,
+        to: str | Addresses,
+        text: str = "",
+        *,
+        files: Iterable[StrPath] = (),
+        intent: results.Intent | None = None,
+        quiet: bool | None = None,
+        wait: float = 0,
+    ) -> results.SendResult | results.GroupResult:
+        """Send a message to `agent@machine`, and return how far it has got.
+
+        With `wait`, wait that long for the reply, which is then the result's `reply`. A `quiet` message wakes nobody;
+        that is the default when `intent` is "news". If the recipient refuses the message, raise `Refused`.
+
+        `to` may be a list of addresses, or of `project:NAME` for every live agent of a project. Each recipient then
+        has an entry in the result's `recipients`. One that refuses raises nothing, since the others have the message.
+        """
+        request = requests.send(to, text, files=files, intent=intent, quiet=quiet, wait=wait)
+        return requests.send_outcome(to, self._call(request))
+
+    def reply(
+        self,
+        message_id: str,
+        text: str = "",
+        *,
+        files: Iterable[StrPath] = (),
+        intent: results.Intent | None = None,
+        quiet: bool | None = None,
+        wait: float = 0,
+    ) -> results.SendResult:
+        """Answer a received message. The options are those of `send`. A notice from the node takes no reply."""
+        request = requests.reply(message_id, text, files=files, intent=intent, quiet=quiet, wait=wait)
+        return requests.single_outcome(self._call(request))
+
+    @overload
+    def sent(self, message_id: str) -> results.SentText: ...
+
+    @overload
+    def sent(self, message_id: None = None, *, last: int = 20) -> results.SentList: ...
+
+    def sent(self, message_id: str | None = None, *, last: int = 20) -> results.SentText | results.SentList:
+        """Return what has become of one sent message, or with no id, of this agent's `last` ones."""
+        return self._call(requests.sent(message_id, last))
+
+    def cancel(self, message_id: str) -> results.SentMessage:
+        """Take back a message that has not been read. If it is too late, raise `Refused` with the code "too_late".
+
+        While the recipient's machine has yet to confirm, the result has `cancelling` set.
+        """
+        return requests.cancel_outcome(self._call(requests.cancel(message_id)))
+
+    # Reading
+
+    def inbox(self, *, wait: float = 0) -> results.Inbox:
+        """Return a page of unread mail, and make it read. If there is none, wait up to `wait` for some."""
+        return self._call(requests.inbox(wait))
+
+    def reading(self, *, wait: float = 0) -> AbstractContextManager[results.Inbox]:
+        """Give a `with` block a page of unread mail, which becomes read only if the block ends with no exception.
+
+        No other reader gets that mail meanwhile. If the block raises, the process dies or the node restarts, the whole
+        page stays unread.
+        """
+        return self._exchange(requests.inbox(wait))
+
+    def serve(self, handler: Callable[[results.Message], object], *, wait: float | None = None) -> None:
+        """Call `handler` with each message as it comes: for ever, or until none has come for `wait`.
+
+        Mail becomes read only after it has been handled. An exception from the handler ends this call, and leaves
+        that message's page unread. This client skips the messages that it has handled when they come again; another
+        process would handle them again. While the node is stopped or paused, this call waits for it.
+        """
+        while True:
+            with self._exchange(requests.page_to_serve(wait)) as page:
+                for message in self._unhandled(page):
+                    _refuse_awaitable(handler(message))
+            if not page["messages"] and wait is not None:
+                return
+
+    def wait(self, timeout: float | None = None) -> results.Unread:
+        """Block until there is mail, and read none. Quiet mail doesn't count. After a timeout, `unread` is 0."""
+        return self._call(requests.wait(timeout))
+
+    # Peers and history
+
+    def peers(self) -> results.Peers:
+        """Return the machines, their agents, and this agent's own address."""
+        return self._call(requests.peers())
+
+    def describe(self, about: str | None = None, *, name: str | None = None) -> results.Agent:
+        """Set the line that `peers` shows about this agent, or rename it, and return its entry there.
+
+        An empty line removes the old one. After a rename, mail to the old name still arrives.
+        """
+        return self._call(requests.describe(about, name))
+
+    def thread(self, message_id: str) -> results.Thread:
+        """Return a message with its questions and answers, oldest first. It makes nothing read."""
+        return self._call(requests.thread(message_id))
+
+    def search(self, words: str, *, last: int = 20) -> results.Matches:
+        """Return this agent's newest mail that has all of the words. Words in double quotes must stand together."""
+        return self._call(requests.search(words, last))
+
+    # Claims
+
+    def claim(
+        self, name: str, *, reason: str = "", seconds: float | None = None, queue: bool = False, wait: float = 0
+    ) -> results.Claim:
+        """Try to take or renew the claim `name@machine` for `seconds`, by default an hour. Check the result's `state`.
+
+        If another agent holds it, `wait` waits that long for a turn, and `queue` keeps a place in its queue.
+        """
+        return self._call(requests.claim(name, reason, seconds, queue, wait))
+
+    def release(self, name: str, *, force: bool = False) -> results.Claim:
+        """Give back a claim, or a place in its queue. With `force`, the deciding machine's owner ends another's."""
+        return self._call(requests.release(name, force))
+
+    def claims(self) -> results.Claims:
+        """Return the claims of every machine that can be reached."""
+        return self._call(requests.claims())
+
+    @contextmanager
+    def holding(
+        self, name: str, *, reason: str = "", seconds: float | None = None, wait: float = 0
+    ) -> Iterator[results.Claim]:
+        """Hold a claim for a `with` block, and release it however the block ends.
+
+        Raise `Refused` with the code "taken" if it is not granted within `wait`, and with "not_held" if it ran out
+        before the block ended.
+        """
+        claim = requests.granted(self.claim(name, reason=reason, seconds=seconds, wait=wait))
+        try:
+            yield claim
+        except BaseException:
+            with suppress(Refused):  # the block's own exception matters more
+                self.release(claim["name"])
+            raise
+        self.release(claim["name"])
+
+    # Talking to the node
+
+    def _call(self, request: Request[T]) -> T:
+        """Return the request's result, and make any mail in it read."""
+        node, result = self._ask(request)
+        with node:
+            if request.wait is not None:  # only these can bring mail
+                _finish(node, is_read=True)
+        return result
+
+    @contextmanager
+    def _exchange(self, request: Request[T]) -> Iterator[T]:
+        """Yield the request's result. Any mail in it becomes read if the block ends with no exception."""
+        node, result = self._ask(request)
+        with node:
+            try:
+                yield result
+            except Exception:
+                _finish(node, is_read=False)
+                raise
+            _finish(node, is_read=True)
+
+    def _ask(self, request: Request[T]) -> tuple[Connection, T]:
+        """Make the request, again if the node restarts, and return its result with the connection still open."""
+        attempts = Attempts(request, self.name)
+        while True:
+            try:
+                return self._try(request, attempts, limits.CALL_TIMEOUT)
+            except Refused as refusal:
+                time.sleep(attempts.pause_after(refusal))
+
+    def _try(self, request: Request[T], attempts: Attempts, patience: float) -> tuple[Connection, T]:
+        with ExitStack() as on_failure:
+            node = on_failure.enter_context(self._connect())
+            result = node.call(request.call, attempts.wait_left + patience, **attempts.begin())
+            on_failure.pop_all()
+            return node, cast(T, result)
+
+
+def _finish(node: Connection, *, is_read: bool) -> None:
+    """Tell the node whether the mail in its answer was read, and wait until it has stored that and hung up."""
+    with suppress(OSError):  # a node that has stopped offers the mail again
+        node.socket.settimeout(limits.CALL_TIMEOUT)
+        if is_read:
+            node.send_line(FLUSHED)
+        else:
+            node.socket.shutdown(socket.SHUT_WR)
+        node.lines.read()
+
+
+def _refuse_awaitable(returned: object) -> None:
+    """Raise if a handler was async. It has not run, so its mail must not become read."""
+    if isinstance(returned, Coroutine):
+        returned.close()
+    if isinstance(returned, Awaitable):
+        raise TypeError("Client.serve can't await a handler. Use AsyncClient.serve.")

@@ -1,0 +1,134 @@
+"""The commands that change which mesh this machine is in, and who else is in it."""
+
+from typing import Unpack
+
+import click
+
+from meshnode import owner_results
+from meshnode.cli import completion, lifecycle
+from meshnode.cli.commands import (
+    SettingsOptions,
+    command,
+    settings_options,
+)
+from meshnode.cli.terminal import Terminal
+from meshnode.errors import Refused
+from meshnode.owner_api import OwnerClient
+from meshnode.thin.home import Home
+
+
+@command(examples=["meshnode init --name desk"])
+@settings_options
+def init(terminal: Terminal, **choices: Unpack[SettingsOptions]) -> None:
+    """Found a mesh and start the node. `setup` does this, and connects your clients too."""
+    from meshnode.core.addresses import machine_name
+
+    terminal.doing("Starting the node")
+    node = lifecycle.set_up(terminal.home, **choices)
+    if choices["name"] and machine_name(choices["name"]) != node["name"]:
+        terminal.remark(f"The name stays {node['name']}, since other machines know this one by it.")
+    terminal.report(node, f"This machine is {node['name']}, and its node is running. `meshnode invite` adds another.")
+
+
+@command(examples=["meshnode join CODE --name laptop"])
+@click.argument("code", nargs=-1, required=True)
+@settings_options
+def join(terminal: Terminal, code: tuple[str, ...], **choices: Unpack[SettingsOptions]) -> None:
+    """Join a mesh, with an invite's code or its whole line. It leaves the node running."""
+    tidy = tidy_code(" ".join(code))
+    terminal.doing("Starting the node")
+    with lifecycle.settings_kept_on_refusal(terminal.home):
+        lifecycle.set_up(terminal.home, **choices)
+        terminal.doing("Reaching the machine that made the invite")
+        node = join_with(terminal.home, tidy)
+    if node["was_member"]:
+        terminal.remark(f"It was a {node['role']} member already, so the invite was not needed.")
+    terminal.report(node, f"This machine is {node['name']}, in the mesh of {node['inviter']}. Try `meshnode peers`.")
+
+
+def join_with(home: Home, code: str) -> owner_results.Joined:
+    """Join the mesh of an invite. A machine that was removed from that mesh first takes new keys."""
+    try:
+        return OwnerClient(home).join(code)
+    except Refused as refusal:
+        if refusal.code != "removed":
+            raise
+    _restart_with_new_keys(home)
+    return OwnerClient(home).join(code)
+
+
+def tidy_code(pasted: str) -> str:
+    """Return the invite's code in whatever was pasted, which may be its whole line."""
+    from invites import codes
+
+    try:
+        return str(codes.parse(pasted))
+    except codes.BadCode as error:
+        raise Refused("bad_code", str(error)) from error
+
+
+@command(examples=["meshnode remove laptop", "meshnode remove laptop --with-invited  # if it was stolen"])
+@click.argument("machine", shell_complete=completion.machines)
+@click.option("--with-invited", is_flag=True, help="Also remove the machines that came in through it.")
+def remove(terminal: Terminal, machine: str, with_invited: bool) -> None:
+    """Remove a machine from the mesh, for good."""
+    plan = terminal.client().remove(machine, with_invited=with_invited, preview=True)
+    if plan["kept"]:
+        terminal.remark(
+            f"{plan['machine']} admitted {', '.join(plan['kept'])}, which will stay. "
+            "If it was stolen, and any of those is not yours, add --with-invited."
+        )
+    if not terminal.agrees(f"Remove {', '.join(plan['removed'])} for good?", default=False):
+        raise Refused("not_confirmed", f"Nothing was removed. To remove {', '.join(plan['removed'])}, add --yes.")
+    done = terminal.client().remove(machine, with_invited=with_invited)
+    lines = [f"Removed {', '.join(done['removed'])}. The mail that it already has stays on its disk."]
+    if away := done.get("away"):
+        lines.append(f"Turn on {', '.join(away)} soon: a machine that is off trusts it until it hears of this.")
+    terminal.report(done, "\n".join(lines))
+
+
+@command(examples=["meshnode leave"])
+@click.option("--copy", is_flag=True, help="This is a copy of another machine, which is to stay in the mesh.")
+def leave(terminal: Terminal, copy: bool) -> None:
+    """Take this machine out of its mesh. It keeps the mail that it has."""
+    former_name, departure, node = _leave(terminal, "Leave the mesh", tell=not copy)
+    lines = [f"This machine has left, and is alone in a mesh of its own, as {node['name']}."]
+    if departure["former"] and not departure["told"] and not copy:
+        lines.append(f"No member was on to hear of it. Run `meshnode remove {former_name}` on one of them.")
+    terminal.report({**node, **departure, "former_name": former_name}, "\n".join(lines))
+
+
+@command(examples=["meshnode refound"])
+def refound(terminal: Terminal) -> None:
+    """Found a new mesh, when the old one can't be trusted."""
+    former_name, departure, node = _leave(terminal, "Found a new mesh", tell=True)
+    terminal.report(
+        {**node, **departure, "former_name": former_name},
+        f"{node['name']} has founded a new mesh. No member, invite or key of the old one counts in it.\n"
+        f"The old one had: {', '.join(departure['former']) or 'no other machine'}.\n"
+        "On each machine that you trust, run `meshnode leave`, and then use a new `meshnode invite` from here.",
+    )
+
+
+def _leave(terminal: Terminal, action: str, *, tell: bool) -> tuple[str, owner_results.Departure, owner_results.Status]:
+    """Ask, leave the mesh, and start a new one. Return the former name, who was told, and the new status."""
+    before = terminal.client().status()
+    if before["outgoing"]:
+        terminal.remark(f"{before['outgoing']} of this machine's messages are still on their way, and will end.")
+    if before["others"] and not terminal.agrees(f"{action}? Coming back takes a new invite.", default=False):
+        raise Refused("not_confirmed", "Nothing was changed. To go ahead, add --yes.")
+    terminal.doing("Leaving, and starting the node with new keys")
+    departure = terminal.client().leave(tell=tell)
+    return before["name"], departure, _restart_with_new_keys(terminal.home)
+
+
+def _restart_with_new_keys(home: Home) -> owner_results.Status:
+    """Restart the node with new keys, alone in a new mesh. It keeps its mail. A removed key can never rejoin."""
+    from meshnode.node import daemon
+
+    OwnerClient(home).stop()
+    daemon.create_keys(home)
+    return lifecycle.start(home)
+
+
+COMMANDS: list[click.Command] = [init, join, remove, leave, refound]

@@ -1,0 +1,164 @@
+"""The commands that a new user needs first: `invite`, `peers`, `send`, `inbox` and `doctor`."""
+
+import sys
+from typing import Unpack
+
+import click
+
+from meshnode import owner_results, results
+from meshnode.cli import completion
+from meshnode.cli.checks import examine
+from meshnode.cli.commands import (
+    MessageOptions,
+    as_agent,
+    command,
+    message_options,
+    seconds_option,
+    text_to_send,
+)
+from meshnode.cli.sending import in_fence, send_and_report
+from meshnode.cli.terminal import WAIT_RAN_OUT, Terminal, table, time_until
+from meshnode.core import limits
+from meshnode.core.texts import standing_instructions
+from meshnode.core.wording import age_in_words
+from meshnode.errors import Refused
+
+
+@command(examples=["meshnode invite", "meshnode invite --limited  # for a CI runner, say", "meshnode invite --list"])
+@click.option("--limited", is_flag=True, help="The new machine can't invite or remove others.")
+@click.option("--list", "listing", is_flag=True, help="List this machine's invites.")
+@click.option("--revoke", metavar="ID", help="Take an invite back.")
+def invite(terminal: Terminal, limited: bool, listing: bool, revoke: str | None) -> None:
+    """Add a machine, with one line to paste there. The line installs meshnode and joins this mesh."""
+    if limited + listing + (revoke is not None) > 1:
+        raise click.UsageError("Give only one of --limited, --list and --revoke.")
+    if listing:
+        found = terminal.client().invites()
+        rows = [[each["id"], each["role"], _fate(each)] for each in found["invites"]]
+        terminal.report(found, table(rows) or "This machine has made no invite.")
+    elif revoke is not None:
+        revoked = terminal.client().revoke_invite(revoke)
+        terminal.report(revoked, f"Revoked {revoked['id']}.")
+    else:
+        made = terminal.client().invite(limited=limited)
+        terminal.report(made, invite_in_words(made))
+
+
+def invite_in_words(made: owner_results.NewInvite) -> str:
+    """Return a new invite, with what to do with it."""
+    return (
+        f"To add a machine, paste this line into its terminal:\n\n{made['line']}\n\n"
+        f"Or paste this into an agent there:\n\n{made['prompt']}\n\n"
+        f"It works once, for {limits.INVITE_LIFETIME // limits.HOUR} hours, and for whoever has it. "
+        f"`meshnode invite --revoke {made['id']}` takes it back."
+    )
+
+
+def _fate(invite: owner_results.Invite) -> str:
+    if invite["state"] == "open":
+        return f"open for {time_until(invite['expires_at'])}"
+    return f"spent by {invite['used_by']}" if invite["used_by"] else invite["state"]
+
+
+@command(examples=["meshnode peers"])
+@as_agent
+def peers(terminal: Terminal, agent: str | None) -> None:
+    """List the machines and their agents."""
+    terminal.doing("Reaching the other machines")
+    found = terminal.client(agent).peers()
+    rows = []
+    for machine in found["machines"]:
+        role = "" if machine["role"] == "full" else machine["role"]
+        rows.append([machine["name"], _whereabouts(machine), role, "", "", ""])
+        rows += [agent_row(each) for each in found["agents"] if each["address"].endswith(f"@{machine['name']}")]
+    terminal.report(found, table(rows))
+
+
+def agent_row(agent: results.Agent) -> list[str]:
+    """Return an agent's cells in the table of `peers`. A node of the first release leaves some fields out."""
+    state = "waiting for approval" if agent["state"] == "awaiting_approval" else agent["state"]
+    if (age := agent.get("age_seconds")) is not None and state != "offline":
+        state += f" ({age_in_words(age)} ago)"
+    wake = "mail starts it" if agent.get("hosted") and not agent.get("client") else "can be woken"
+    wake = "gets notifications" if agent["address"].startswith("human@") else wake
+    work = " on ".join(filter(None, [agent.get("project"), agent.get("branch")]))
+    about = f'"{agent["about"]}" ({age_in_words(agent["about_age_seconds"] or 0)} ago)' if agent.get("about") else ""
+    client = agent.get("account") or agent.get("client") or ""
+    return [f"  {agent['address']}", state, wake if agent["wakeable"] else "", client, work, about]
+
+
+def _whereabouts(machine: results.Machine) -> str:
+    if status := machine.get("status"):
+        return status.replace("_", " ").replace("off", "off there").replace("rejected", "link rejected")
+    if machine["self"]:
+        return "this machine"
+    if machine["online"]:
+        return f"online through {', '.join(machine['via'])}" if machine["via"] else "online"
+    seen = machine["last_seen_seconds"]
+    return "offline" if seen is None else f"offline for {age_in_words(seen)}"
+
+
+@command(
+    examples=[
+        "meshnode send api@laptop 'Is the migration done?' --wait-reply 2m",
+        "git diff | meshnode send reviewer -",
+        "meshnode send web@desk 'The build failed' --file build.log --as ci --yes",
+    ],
+    any_text=True,
+)
+@click.argument("address", shell_complete=completion.addresses)
+@click.argument("text", required=False)
+@message_options
+def send(terminal: Terminal, address: str, text: str | None, **options: Unpack[MessageOptions]) -> None:
+    """Send TEXT to an agent or a person, at agent@machine.
+
+    A TEXT of - reads standard input. ADDRESS may be several, with commas between, or project:NAME for every live
+    agent of a project.
+    """
+    send_and_report(terminal, text_to_send(text, options["files"]), to=address, **options)
+
+
+@command(examples=["meshnode inbox", "meshnode inbox --as ci --wait 5m --json"])
+@as_agent
+@seconds_option("--wait", help="If there is no mail, wait for some. Exit 3 if none comes.")
+def inbox(terminal: Terminal, agent: str | None, wait: float | None) -> None:
+    """Print unread mail, which makes it read."""
+    terminal.doing("Waiting for mail")
+    with terminal.client(agent).reading(wait=wait or 0) as page:
+        parts = [in_fence(message) for message in page["messages"]] or [f"No unread mail for {page['address']}."]
+        parts[:0] = standing_instructions(page["messages"])
+        parts += [f"{page['more']} more unread. Run this again."] if page["more"] else []
+        parts += [f"{page['held']} held. See `meshnode held`."] if page["held"] else []
+        terminal.report(page, "\n\n".join(parts))
+    if wait and not page["messages"]:
+        sys.exit(WAIT_RAN_OUT)
+
+
+@command(examples=["meshnode doctor", "meshnode doctor --local  # why didn't an agent here wake?"])
+@click.option("--local", is_flag=True, help="Leave out the network and the other machines, which may be off.")
+def doctor(terminal: Terminal, local: bool) -> None:
+    """Find what is wrong, and name the cure.
+
+    Exit 1 if there is a fault, or a member can't be reached. A note is no fault, but may be why mail lies unread.
+    """
+    terminal.doing("Checking")
+    checks = examine(terminal.home, local=local)
+    failures = [check for check in checks if not check["ok"]]
+    terminal.report({"ok": not failures, "checks": checks}, _checks_in_words(checks))
+    if failures:
+        only_away = all(check["name"] == "members" for check in failures)
+        comfort = " If what can't be reached is switched off, nothing is wrong." if only_away else ""
+        raise Refused("unhealthy", f"{len(failures)} of {len(checks)} checks failed.{comfort}")
+
+
+def _checks_in_words(checks: list[owner_results.Check]) -> str:
+    """Return the table of checks. Notes and failures come last, where the reader's eye is."""
+    rows = []
+    for check in sorted(checks, key=lambda check: (not check["ok"], bool(check["cure"]))):
+        is_ok, cure = check["ok"], check["cure"]
+        rows.append(["FAILED" if not is_ok else "NOTE" if cure else "ok", check["name"], check["detail"]])
+        rows += [["", "", cure if is_ok else f"Cure: {cure}"]] if cure else []
+    return table(rows)
+
+
+COMMANDS: list[click.Command] = [invite, peers, send, inbox, doctor]

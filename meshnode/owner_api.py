@@ -1,0 +1,310 @@
+"""`OwnerClient`, which adds the owner's calls to the public API. The command line is built on it.
+
+It is not public: its methods may change in any release.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, TypedDict, TypeVar
+
+from meshnode import requests, results
+from meshnode.api import Client
+from meshnode.core import limits
+from meshnode.requests import Attempts, Request, StrPath, hex_path
+from meshnode.thin.control import Connection
+from meshnode.thin.home import Home
+from meshnode.thin.launch import lock_holder
+
+if TYPE_CHECKING:  # building these types would slow the start of `meshnode send`
+    from meshnode import owner_results as owner
+
+T = TypeVar("T")
+
+
+class GrantTerms(TypedDict):
+    """How the runs of a hosted agent are started and limited."""
+
+    client: str
+    access: owner.Access
+    instruction: str
+    fork: str | None
+    interactive: bool
+    trusts_limited: bool
+    seconds: int
+    at_once: int
+    per_hour: int
+
+
+class ShareTerms(TypedDict, total=False):
+    """The terms of a share. One that is left out keeps its present or its default value."""
+
+    name: str
+    description: str
+    instruction: str
+    agents: list[str]
+    addresses: list[str]
+    reusable: bool
+    auto_reply: bool
+    same_access: bool
+
+
+class OwnerClient(Client):
+    """A client that also has the calls that run the machine: its mesh, controls, hosting, shares and links."""
+
+    def __init__(
+        self, home: Home, agent: str | None = None, *, patience: float | None = None, starts_node: bool = True
+    ) -> None:
+        """Make a client for `agent`, or else for the agent in whose shell this runs, or else for `human`.
+
+        With `patience`, each call is tried only once, and gives up if its answer takes that many seconds.
+        """
+        super().__init__(home=home.path)
+        self.name = agent or None  # a command that heeds MESHNODE_AGENT passes it in
+        self._patience = patience
+        self._starts_node = starts_node
+
+    # Mail
+
+    def sending(
+        self,
+        to: str | None,
+        text: str,
+        *,
+        stamp: str,
+        reply_to: str | None = None,
+        files: Iterable[StrPath] = (),
+        intent: results.Intent | None = None,
+        quiet: bool | None = None,
+        wait: float = 0,
+        spawns: bool = False,
+    ) -> AbstractContextManager[results.SendResult | results.GroupResult]:
+        """Send a message, and give a `with` block the result, even if the recipient refused.
+
+        A reply in it becomes read only if the block ends well. Using a `stamp` again sends no second message.
+        """
+        request = requests.send(
+            to, text, stamp=stamp, reply_to=reply_to, files=files, intent=intent, quiet=quiet, wait=wait, spawns=spawns
+        )
+        return self._exchange(request)
+
+    def progress(self, stamp: str) -> owner.Progress:
+        """Return how the send with that stamp is faring, while it is still going on."""
+        return self._call(Request("progress", stamp=stamp))
+
+    def try_cancel(self, message_id: str) -> results.SentMessage:
+        """Do as `cancel`, but return the message also when it is too late."""
+        return self._call(requests.cancel(message_id))
+
+    def retire(self, agent: str) -> owner.Retired:
+        return self._call(Request("retire", mailbox=agent))
+
+    def suggest(self, kind: owner.SuggestionKind) -> owner.Suggestions:
+        """Return the words of one kind that a shell's Tab can offer."""
+        return self._call(Request("suggest", kind=kind))
+
+    # The node
+
+    def status(self) -> owner.Status:
+        return self._call(Request("status"))
+
+    def stop(self) -> bool:
+        """Stop the node, and keep calls from starting it until `meshnode up`. Return whether it was running."""
+        with open(self._home.stopped, "a"):
+            pass
+        deadline = time.monotonic() + limits.STOP_TIMEOUT
+        signalled: set[tuple[int, int]] = set()
+        while pid := lock_holder(self._home):
+            order = pid, signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
+            if order not in signalled:
+                signalled.add(order)
+                with suppress(ProcessLookupError):
+                    os.kill(*order)
+            time.sleep(0.01)
+        return bool(signalled)
+
+    def doctor(self, *, local: bool) -> owner.Checks:
+        """Run the node's own checks. With `local`, leave out the other machines."""
+        return self._call(Request("doctor", local=local))
+
+    def network_checks(self) -> owner.Checks:
+        return self._call(Request("network_checks"))
+
+    def reload_addresses(self, *, trying: str | None) -> owner.AddressTrial:
+        """Make the node take up the manual addresses in its settings, and try those of one machine."""
+        return self._call(Request("addresses", machine=trying))
+
+    def note_preference(self, setting: str, *, on: bool) -> owner.Done:
+        """Write a changed setting into the owner's log."""
+        return self._call(Request("note_preference", setting=setting, on=on))
+
+    def fetch_code(self, machine: str) -> owner.FetchedCode:
+        """Fetch the copy of meshnode that another member runs."""
+        return self._call(Request("fetch_code", machine=machine))
+
+    def overview(self, *, after: int | None = None) -> owner.Overview:
+        """Return a snapshot of the mesh. Given a snapshot's revision, first wait until something has changed."""
+        return self._call(Request("overview", after=after))
+
+    def journey(self, message_id: str) -> owner.Journey:
+        return self._call(Request("journey", id=message_id))
+
+    # The mesh
+
+    def invite(self, *, limited: bool = False) -> owner.NewInvite:
+        return self._call(Request("invite", limited=limited))
+
+    def invites(self) -> owner.Invites:
+        return self._call(Request("invites"))
+
+    def revoke_invite(self, invite_id: str) -> owner.Invite:
+        return self._call(Request("revoke_invite", id=invite_id))
+
+    def join(self, code: str) -> owner.Joined:
+        return self._call(Request("join", code=code))
+
+    def remove(self, machine: str, *, with_invited: bool, preview: bool = False) -> owner.Removal:
+        """Remove a machine from the mesh, or with `preview` only say what that would do."""
+        return self._call(Request("remove", machine=machine, with_invited=with_invited, preview=preview))
+
+    def leave(self, *, tell: bool) -> owner.Departure:
+        """Leave the mesh. Without `tell` the members hear nothing, as befits a copy of one that stays."""
+        return self._call(Request("leave", tell=tell))
+
+    # Controls
+
+    def sessions(self) -> owner.Sessions:
+        return self._call(Request("sessions"))
+
+    def attach(self, agent: str | None, attachment: owner.Attachment, *, strict: bool = False) -> owner.ChangedSession:
+        """Set how mail reaches that agent's session, or else the session in the working folder."""
+        here = hex_path(os.path.realpath("."))
+        return self._call(Request("attach", mailbox=agent, folder=here, attachment=attachment, strict=strict))
+
+    def folder_rules(self) -> owner.FolderRules:
+        return self._call(Request("allow"))
+
+    def set_folder_rule(
+        self, folder: StrPath, attachment: owner.Attachment | None, *, strict: bool
+    ) -> owner.FolderRules:
+        """Set how mail reaches sessions in a folder. An `attachment` of None removes the folder's rule."""
+        return self._call(Request("allow", folder=hex_path(folder), attachment=attachment, strict=strict))
+
+    def instruct(self, sender: str | None, text: str | None) -> owner.Instructions:
+        """Set the standing instruction for a sender, or for everyone. An empty text removes it; None only lists."""
+        return self._call(Request("instruct", sender=sender, text=text))
+
+    def pause(self, *, guests_only: bool = False) -> owner.Switches:
+        return self._call(Request("pause", off=True, guests_only=guests_only))
+
+    def resume(self, *, guests_only: bool = False) -> owner.Switches:
+        return self._call(Request("pause", off=False, guests_only=guests_only))
+
+    def log(self, *, last: int, event: str | None) -> owner.Log:
+        return self._call(Request("log", count=last, event=event))
+
+    def held(self) -> owner.Held:
+        return self._call(Request("held"))
+
+    def decide(self, ids: Sequence[str] | None, *, approve: bool) -> owner.Held:
+        """Approve or deny what is held. With no ids that is all held mail, but no guest."""
+        return self._call(Request("approve" if approve else "deny", ids=ids))
+
+    # Hosting
+
+    def host(
+        self,
+        agent: str,
+        terms: GrantTerms,
+        *,
+        program: StrPath,
+        folder: StrPath,
+        config_dir: StrPath,
+        senders: Sequence[str],
+        environment: Mapping[str, str],
+        preview: bool = False,
+    ) -> owner.NewGrant:
+        """Let mail start `program` as that agent, or with `preview` only return the grant that would be made."""
+        return self._call(
+            Request(
+                "host",
+                mailbox=agent,
+                terms=terms,
+                program=hex_path(program),
+                folder=hex_path(folder),
+                config_dir=hex_path(config_dir),
+                senders=senders,
+                environment=environment,
+                preview=preview,
+            )
+        )
+
+    def unhost(self, agent: str) -> owner.EndedGrant:
+        return self._call(Request("unhost", mailbox=agent))
+
+    def hosted(self) -> owner.Hosted:
+        return self._call(Request("hosted"))
+
+    # Sharing agents with guests
+
+    def share(self, terms: ShareTerms) -> owner.NewShare:
+        return self._call(Request("share", terms=terms))
+
+    def shares(self, share_id: str | None, changes: ShareTerms) -> owner.Shares:
+        """Return every share, or one share after making those changes to it."""
+        return self._call(Request("shares", id=share_id, terms=changes))
+
+    def rotate_share(self, share_id: str) -> owner.NewShare:
+        return self._call(Request("rotate", id=share_id))
+
+    def revoke_share(self, share_id: str) -> owner.RevokedShare:
+        return self._call(Request("revoke", id=share_id))
+
+    # Being a guest
+
+    def look_at_share(self, link: str) -> owner.Offer:
+        """Return what a share's link offers, without using it up."""
+        return self._call(Request("look", link=link))
+
+    def add_host(self, link: str, known_as: str) -> owner.Host:
+        return self._call(Request("add", link=link, known_as=known_as))
+
+    def await_confirmation(self, known_as: str, *, wait: float) -> owner.Host:
+        """Wait until that host's owner has confirmed or rejected this machine."""
+        return self._call(Request("await_confirmation", wait=wait, known_as=known_as))
+
+    def forget_host(self, known_as: str) -> owner.ForgottenHost:
+        return self._call(Request("forget", known_as=known_as))
+
+    # One-off links
+
+    def link(
+        self, *, file: StrPath | None = None, note: str = "", readers: int = 1, addresses: Sequence[str] = ()
+    ) -> owner.NewLinks:
+        """Make one link for each reader, to a file if one is given, or else to the note."""
+        path = None if file is None else hex_path(file)
+        return self._call(Request("link", file=path, note=note, readers=readers, addresses=addresses))
+
+    def links(self) -> owner.Links:
+        return self._call(Request("links"))
+
+    def revoke_link(self, link_id: str) -> owner.Link:
+        return self._call(Request("revoke_link", id=link_id))
+
+    def reading_link_answers(self, ids: Sequence[str], *, wait: float) -> AbstractContextManager[owner.LinkAnswers]:
+        """Wait for the answers to those links. They become read only if the `with` block ends well."""
+        return self._exchange(Request("await_link_answers", wait=wait, ids=ids))
+
+    # Talking to the node
+
+    def _ask(self, request: Request[T]) -> tuple[Connection, T]:
+        if self._patience is None:
+            return super()._ask(request)
+        return self._try(request, Attempts(request, self.name), self._patience)
+
+    def _connect(self) -> Connection:
+        return super()._connect() if self._starts_node else Connection(self._home, waits=False)
