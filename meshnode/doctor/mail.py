@@ -1,4 +1,7 @@
-"""Mail that nobody has read, and why. None of it is a fault, but any of it may be why an agent seems deaf."""
+"""Finds the mail that nobody has read, and says why.
+
+None of it is a fault, so each finding is a note. Any of them may explain why an agent does not answer.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -52,7 +55,7 @@ class WaitingMail:
         ]
 
     async def _unread(self) -> list[Check]:
-        """Where no session is open. `wakes` looks at the others."""
+        """Report the unread mail of mailboxes that have no session or run. `WakeProbe` looks at the sessions."""
         closed = [
             name for name in sorted(self.mailboxes.folders) if not (self.sessions.at(name) or self.grants.has_run(name))
         ]
@@ -60,6 +63,7 @@ class WaitingMail:
         return [self._nobody_there(name, count) for name, count in counts.items() if count]
 
     def _nobody_there(self, name: str, count: int) -> Check:
+        """Describe a closed mailbox's unread mail, with the likeliest way to get it read."""
         unread = counted(count, "unread message")
         if name == HUMAN:
             return Check("unread", True, f"You have {unread}.", "Run `meshnode inbox`.")
@@ -74,6 +78,7 @@ class WaitingMail:
         return Check("unread", True, detail, f"Open one, or let mail start one with `meshnode host {name}`. {read}")
 
     def _quiet(self, counts: dict[str, int]) -> Iterator[Check]:
+        """Report the mail that an open session has not read because it wakes nobody."""
         for name, count in sorted(counts.items()):
             if self.sessions.at(name):
                 detail = f"{name} has {counted(count, 'unread message')} of the kind that wakes nobody: quiet, or news."
@@ -81,7 +86,7 @@ class WaitingMail:
                 yield Check("unread", True, detail, cure)
 
     def _sent(self, latest: list[Sent]) -> Iterator[Check]:
-        """The newest to each agent on another machine."""
+        """Report the last day's newest message to each agent on another machine, unless it is read or cancelled."""
         others = self.directory.everyone() - {self.members.me}
         away = [each for each in latest if each.recipient in others and each.to_agent != HUMAN]
         newest = {message.address: message for message in reversed(away)}

@@ -1,7 +1,4 @@
-"""Tries every other member afresh, and asks those that answer for their vitals.
-
-What a survey of the other members shows: who is out of reach, and whose clock or version differs.
-"""
+"""Checks the other members: which are out of reach, and whose clock or version differs from this machine's."""
 
 import re
 from collections.abc import Iterator
@@ -21,13 +18,17 @@ from meshnode.net.frames import Enquiry, Vitals
 from meshnode.runtime.world import World
 from meshnode.thin.errors import Refused
 
+_SET_CLOCK = "`sudo timedatectl set-ntp true`, or on macOS `sudo systemsetup -setusingnetworktime on`"
+
 
 @dataclass
 class Visit:
+    """What the survey has found out about one member."""
+
     name: str
     problem: str | None = None  # why it can't be reached
-    vitals: Vitals | None = None  # only over a direct link
-    ahead: float = 0  # by how much its clock leads ours
+    vitals: Vitals | None = None  # its version and clock, which are asked for only over a direct link
+    ahead: float = 0  # the seconds by which its clock is ahead of ours
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class MemberSurvey:
     dialler: Dialler
 
     async def run(self) -> list[Check]:
+        """Visit all members at once, and return the findings. A machine that was removed has none."""
         members = self.members
         visits = {machine: Visit(members.name(machine)) for machine in sorted(members.others, key=members.name)}
         async with anyio.create_task_group() as tasks:
@@ -52,9 +54,10 @@ class MemberSurvey:
         return [*_reach(found), *_clocks(found), *_versions(found, own_vitals(self.world), members.own_name)]
 
     async def _visit(self, machine: bytes, visit: Visit) -> None:
+        """Ask a member for its vitals, and dial it afresh if it is not linked or does not answer."""
         if self.links.to(machine) and await self._enquire(machine, visit):
             return
-        # The last failure may be a minute old.
+        # Forget the last failure, which may be a minute old.
         self.dialler.failures.pop(machine, None)
         self.dialler.try_now(machine)
         with anyio.move_on_after(limits.DOCTOR_DIAL):
@@ -66,7 +69,7 @@ class MemberSurvey:
             visit.problem = self.dialler.failures.get(machine, "no answer")
 
     async def _enquire(self, machine: bytes, visit: Visit) -> bool:
-        """Whether it has answered."""
+        """Note a member's vitals and clock in `visit`, and return whether it answered at all."""
         clock = self.world.clock
         with anyio.move_on_after(limits.DOCTOR_WAIT):
             asked_at = clock.wall()
@@ -80,9 +83,6 @@ class MemberSurvey:
         return False
 
 
-_SET_CLOCK = "`sudo timedatectl set-ntp true`, or on macOS `sudo systemsetup -setusingnetworktime on`"
-
-
 def _reach(visits: list[Visit]) -> Iterator[Check]:
     if reached := [visit.name for visit in visits if not visit.problem]:
         yield Check("members", True, f"This machine reaches {', '.join(reached)}.")
@@ -93,12 +93,13 @@ def _reach(visits: list[Visit]) -> Iterator[Check]:
             f"If {name} is off, its mail waits for it. If it is on, run `meshnode doctor` there, or give its address "
             f"with `meshnode config addresses.{name} HOST`. If it is gone for good, `meshnode remove {name}`."
         )
-        if "No route to host" in problem:  # which is also how macOS denies the local network
+        if "No route to host" in problem:  # macOS also says this when it denies access to the local network
             cure += f" {ALLOW_ON_MACOS}"
         yield Check("members", False, f"{name} can't be reached: {problem}.", cure)
 
 
 def _clocks(visits: list[Visit]) -> Iterator[Check]:
+    """Compare the clocks. If all the others agree with each other but not with this one, blame this one."""
     asked = [visit for visit in visits if visit.vitals]
     apart = [visit for visit in asked if abs(visit.ahead) > limits.CLOCK_SKEW]
     leads = [visit.ahead for visit in apart]
@@ -116,6 +117,7 @@ def _clocks(visits: list[Visit]) -> Iterator[Check]:
 
 
 def _versions(visits: list[Visit], own: Vitals, own_name: str) -> Iterator[Check]:
+    """Compare the versions, and say which machine should upgrade from which."""
     theirs = {visit.name: visit.vitals for visit in visits if visit.vitals}
     differing = {name: each.version for name, each in theirs.items() if _numbers(each.version) != _numbers(own.version)}
     for name, version in differing.items():

@@ -1,4 +1,7 @@
-"""What `meshnode doctor` says of the network. The node probes for itself, as it may have other rights than a shell."""
+"""Checks the network: the node's port, mDNS and Tailscale.
+
+The node makes these probes itself, since it may have other rights than the shell that runs `meshnode doctor`.
+"""
 
 import ipaddress
 from contextlib import suppress
@@ -42,7 +45,7 @@ class NetworkProbe:
         return [await self._port(), await self._multicast(), await self._tailscale()]
 
     async def _port(self) -> Check:
-        """A firewall that lets this machine reach itself and stops only others can't be seen from here."""
+        """Check that the node can reach its own port. This can't detect a firewall that stops only other machines."""
         endpoints = self.world.network.endpoints()
         if not endpoints:
             return Check(
@@ -65,6 +68,7 @@ class NetworkProbe:
         return Check("port", True, f"The node listens on {', '.join(endpoints)}.{only_here}")
 
     async def _multicast(self) -> Check:
+        """Check that the node hears itself by mDNS, and hears a member that is on the same network."""
         members = self.members
         if not self.world.finder:
             return Check("multicast", True, "Discovery is off. `meshnode config discovery on` turns it on.")
@@ -88,6 +92,7 @@ class NetworkProbe:
         return Check("multicast", True, f"mDNS works, and finds {others}." if others else "mDNS works on this machine.")
 
     async def _tailscale(self) -> Check:
+        """Check that Tailscale works, that the node listens on it, and that the members on it answer."""
         if not self.world.network.tailnet:
             return Check("tailscale", True, "Tailscale is not used: it is set to off, or the node listens on loopback.")
         status = await self.world.network.tailnet.look(peers=True)
@@ -111,7 +116,7 @@ class NetworkProbe:
         return Check("tailscale", True, f"Tailscale is running{mode}, and the node is at {own[0]}.")
 
     async def _neighbours(self) -> dict[bytes, str]:
-        """The linked members that answer on one of our own subnets and have no manual address, and where."""
+        """Return the endpoint of each linked member that answers on our subnets and has no manual address."""
         ours, neighbours = _subnets(self.world.network.endpoints()), {}
 
         async def visit(machine: bytes) -> None:
@@ -126,7 +131,7 @@ class NetworkProbe:
         return neighbours
 
     async def _listen(self, finder: Finder, expected: set[bytes]) -> set[bytes]:
-        """Who is heard by a finder that starts now. If multicast works at all, this machine is."""
+        """Start a new search, and return the machines that it hears. If multicast works at all, this one is heard."""
         heard: set[bytes] = set()
 
         async def found(beacon: Beacon) -> None:
@@ -140,7 +145,10 @@ class NetworkProbe:
         return heard
 
     async def _silent_member(self, status: Status) -> tuple[str, str] | None:
-        """A host whose node is merely off refuses the connection."""
+        """Return the name and endpoint of a member that is on the tailnet, but at which nothing answers.
+
+        That points to a firewall, since a machine whose node is merely off refuses the connection.
+        """
         online, silent = {device.addresses[0] for device in status.peers}, []
 
         async def visit(machine: bytes, endpoint: str) -> None:
@@ -156,7 +164,7 @@ class NetworkProbe:
 
 
 def _subnets(endpoints: list[str]) -> set[ipaddress.IPv4Network]:
-    """Taken to be the usual /24: a wrong guess only leaves a neighbour unchecked."""
+    """Return the endpoints' IPv4 subnets, assuming the usual /24. A wrong guess only leaves a neighbour unchecked."""
     subnets = set()
     for endpoint in endpoints:
         if not on_tailnet(endpoint):

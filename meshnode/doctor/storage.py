@@ -1,7 +1,4 @@
-"""Whether the node can commit, and has room under its quota.
-
-Whether any row of the store is, or was, damaged.
-"""
+"""Checks the mail store: whether it can be written, has room, and has damaged rows."""
 
 import anyio
 
@@ -16,6 +13,7 @@ from meshnode.thin.errors import Refused
 
 
 async def check_store(world: World) -> Check:
+    """Check that the node can commit, and that its quota has room for another message."""
     try:
         await world.database.run(facts.put, "checked_at", round(world.clock.wall() * 1000))
         waiting = await world.database.run(totals.overall, "bytes")
@@ -30,6 +28,7 @@ async def check_store(world: World) -> Check:
 
 
 async def check_damage(database: Database) -> Check:
+    """Check as many rows as time allows, newest first. Damage counts as a failure until the owner has read of it."""
     try:
         with anyio.move_on_after(limits.DOCTOR_SWEEP) as sweep:
             await database.sweeper.sweep_all()

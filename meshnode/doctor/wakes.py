@@ -1,4 +1,4 @@
-"""Whether mail would wake each session, and whether the session could then read it."""
+"""Checks whether mail would wake each session, and whether the session could then read it."""
 
 from dataclasses import dataclass
 
@@ -25,6 +25,7 @@ class WakeProbe:
     policy: Policy
 
     async def run(self) -> list[Check]:
+        """Return one check for each open session. While the node is paused, return only that finding."""
         if self.controls.paused:
             detail = "meshnode is paused, so no mail is read and nothing is woken."
             return [Check("wake", False, detail, "Run `meshnode resume`.")]
@@ -41,35 +42,19 @@ class WakeProbe:
         return [found[session] for session in sessions] or [Check("wake", True, "No session is open.")]
 
     async def _wake(self, session: Session) -> Check:
-        name, pid = session.mailbox, session.record.pid
+        """Follow one session's wake from the owner's choice to its tools, and report the first thing in the way."""
+        name = session.mailbox
         if (reach := self.sessions.attach_mode(session).reach) != "wake":
             how = "is detached" if reach == "off" else "waits for its next prompt"
-            return Check(
-                "wake", True, f"{name} {how}, by its owner's choice.", f"`meshnode attach {name}` lets mail wake it."
-            )
+            detail = f"{name} {how}, by its owner's choice."
+            return Check("wake", True, detail, f"`meshnode attach {name}` lets mail wake it.")
         if session.record.client == "mcp":
-            return Check(
-                "wake", True, f"The client of {name} has no way to be woken: it sees mail when it calls `inbox`."
-            )
+            detail = f"The client of {name} has no way to be woken: it sees mail when it calls `inbox`."
+            return Check("wake", True, detail)
         if session.record.shared:
             return await self._wake_by_daemon(session)
         if not await self.wakers.finds_waiter(session):
-            advice = wake_advice(session.record.client)
-            if advice.start_waiter:
-                return Check(
-                    "wake",
-                    True,
-                    f"{name} has no waiter just now, so it sees mail only as a turn ends.",
-                    advice.start_waiter,
-                )
-            if self.world.bells.exists(pid):
-                cause = "no hook is waiting, and its bell goes unanswered, as when another plugin watches files too"
-                cure = f"Prompt the session once. If this comes back: {advice.restart}"
-                return Check("wake", False, f"{name} can't be woken: {cause}.", cure)
-            if session.state != "open":
-                example = f" as with `{advice.one_off}`," if advice.one_off else ""
-                return Check("wake", True, f"{name} is a one-off run,{example} which is never woken.")
-            return Check("wake", False, f"{name} can't be woken: none of its hooks has run.", advice.restart)
+            return self._without_waiter(session)
         with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
             while not self.wakers.has_pipe(session):  # noqa: ASYNC110
                 await anyio.sleep(limits.DOCTOR_POLL)
@@ -77,28 +62,42 @@ class WakeProbe:
         detail = f"{name} can be woken, but could not read its mail: the meshnode tools are not connected."
         return Check("wake", False, detail, "In that session, type `/mcp` and reconnect meshnode.")
 
+    def _without_waiter(self, session: Session) -> Check:
+        """Say why no hook is waiting to wake a session, and whether that is a fault."""
+        name, pid = session.mailbox, session.record.pid
+        advice = wake_advice(session.record.client)
+        if advice.start_waiter:
+            detail = f"{name} has no waiter just now, so it sees mail only as a turn ends."
+            return Check("wake", True, detail, advice.start_waiter)
+        if self.world.bells.exists(pid):
+            cause = "no hook is waiting, and its bell goes unanswered, as when another plugin watches files too"
+            cure = f"Prompt the session once. If this comes back: {advice.restart}"
+            return Check("wake", False, f"{name} can't be woken: {cause}.", cure)
+        if session.state != "open":
+            example = f" as with `{advice.one_off}`," if advice.one_off else ""
+            return Check("wake", True, f"{name} is a one-off run,{example} which is never woken.")
+        return Check("wake", False, f"{name} can't be woken: none of its hooks has run.", advice.restart)
+
     async def _wake_by_daemon(self, session: Session) -> Check:
+        """Check a session that is woken through its client's daemon, and not by a waiting hook."""
         name, record = session.mailbox, session.record
         holder = self.sessions.holder(record.client, record.pid, record.config_dir)
         if holder.one_off:
             return Check("wake", True, f"{name} is a one-off run, which is never woken.")
         if holder.address is None:
-            return Check(
-                "wake",
-                True,
-                f"{name} runs without its client's daemon, so it sees mail only as a turn ends.",
-                wake_advice(record.client).start_daemon,
-            )
+            detail = f"{name} runs without its client's daemon, so it sees mail only as a turn ends."
+            return Check("wake", True, detail, wake_advice(record.client).start_daemon)
         with anyio.move_on_after(limits.DOCTOR_WAIT):  # the node may have only just started
             while not session.tracked_by_daemon:  # noqa: ASYNC110
                 await anyio.sleep(limits.DOCTOR_POLL)
         if self.policy.session_presence(name).wakeable:
             return self._wakeable(session)
         if session.tracked_by_daemon:
+            detail = f"{name} was opened with waking off, so it sees mail only as a turn ends."
             return Check(
                 "wake",
                 True,
-                f"{name} was opened with waking off, so it sees mail only as a turn ends.",
+                detail,
                 f"To have it woken, run `meshnode connect {record.client}`, agree to waking, and restart it.",
             )
         cause = (
@@ -107,12 +106,11 @@ class WakeProbe:
         return Check("wake", False, cause, f"Run `meshnode connect {record.client}`, then restart the session.")
 
     def _wakeable(self, session: Session) -> Check:
-        """A wake would get through, but something at the session itself may still keep it from its mail."""
+        """Describe a session that a wake would reach, with anything that may still keep it from its mail."""
         name, state = session.mailbox, self.policy.session_presence(session.mailbox).state
         if state == "awaiting_approval":
-            return Check(
-                "wake", True, f"{name} is stopped at a permission prompt.", "Answer that, and its mail follows."
-            )
+            detail = f"{name} is stopped at a permission prompt."
+            return Check("wake", True, detail, "Answer that, and its mail follows.")
         if state == "unresponsive":
             detail = f"{name} has been woken several times, and has not read its mail."
             return Check("wake", True, detail, "Look at its window for an error, and tell it to call the `inbox` tool.")

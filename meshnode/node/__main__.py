@@ -1,4 +1,4 @@
-"""Starts the node in the background, for `thin.launch`."""
+"""Starts the node in the background. `thin.launch` runs this as `python -m meshnode.node HOME`."""
 
 import os
 import sys
@@ -9,11 +9,13 @@ from meshnode.thin.launch import take_lock
 
 
 def _close_stderr() -> None:
+    """Tell the starter that the node is ready. It reads our standard error until that is closed."""
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
 
 
 def main(home: Home) -> None:
-    # Out of the starter's process tree and terminal, so that their end is not the node's.
+    """Detach and run the node, unless another is running or `meshnode down` has stopped it."""
+    # Leave the starter's process tree and terminal, so that the node outlives them.
     if os.fork():
         os._exit(0)
     os.setsid()
@@ -21,7 +23,7 @@ def main(home: Home) -> None:
     home.make_folders()
     if take_lock(home) is None or os.path.exists(home.stopped):
         return
-    from meshnode.node import daemon  # slow, so not for a start that finds the lock taken
+    from meshnode.node import daemon  # here, so that a start that finds the lock taken ends quickly
 
     try:
         daemon.run(home, on_ready=_close_stderr)

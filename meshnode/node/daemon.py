@@ -1,7 +1,4 @@
-"""The node as a process: the real world, the log, the control socket and signals.
-
-This machine's private keys on disk. They are made at its first start.
-"""
+"""Runs the node as a process, with its keys, the real `World`, the log and the control socket."""
 
 import json
 import logging
@@ -44,14 +41,17 @@ log = logging.getLogger(__name__)
 
 
 def run(home: Home, on_ready: Callable[[], None], *also_log_to: logging.Handler) -> None:
-    """Until it is told to stop. The caller holds the home's lock."""
+    """Run the node until a signal stops it. The caller must hold the home's lock.
+
+    `on_ready` is called once the control socket takes calls. A failure to start, or a crash, raises `Refused`.
+    """
     os.umask(0o077)
     _allow_more_descriptors()
     os.chdir(home.run)  # so the socket has a short name, however long the home's is
     file = RotatingFileHandler(home.log, maxBytes=limits.LOG_BYTES, backupCount=1, encoding="utf-8")
     logging.basicConfig(handlers=[file, *also_log_to], format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("meshnode").setLevel(logging.INFO)
-    logging.raiseExceptions = False  # a full disk
+    logging.raiseExceptions = False  # a full disk must not fill standard error with logging's complaints
     try:
         anyio.run(_serve, home, on_ready)
     except Exception as error:
@@ -94,10 +94,11 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 Preferences(chosen.attach_by_default, chosen.trust_members, chosen.approve_outgoing),
                 daemons=registry.daemons(home),
             )
-            # The callers go first, so that what they have read is recorded while the node still runs.
+            # On a stop the callers end before the node, so that what they have read can still be recorded.
             async with running(world, identity, chosen.name) as node, anyio.create_task_group() as callers:
                 node.dialler.use_addresses(chosen.addresses)
-                files.remove(home.on_trial)  # the store is migrated and loaded, and no link or caller has had a turn
+                # An upgrade can no longer be undone from here on. No link or caller has changed the store yet.
+                files.remove(home.on_trial)
                 node.scheduler.start()
                 await callers.start(ControlServer(node, home, chosen).serve)
                 log.info("meshnode %s is running as %s on port %d", __version__, node.members.own_name, network.port)
@@ -114,12 +115,16 @@ def _network(home: Home, chosen: settings.Settings, last_port: int) -> TlsNetwor
 
 
 def _mdns() -> Finder:
-    from meshnode.net.mdns import Mdns  # its memory is spent only where it is used
+    from meshnode.net.mdns import Mdns  # here, so that a node without discovery saves its memory
 
     return Mdns()
 
 
 def load_keys(home: Home) -> Identity:
+    """Read this machine's private keys, and create them at its first start.
+
+    A home that has a store but no keys is refused, since new keys would make it another machine.
+    """
     if not os.path.exists(home.keys):
         if os.path.exists(home.database):
             raise Refused("keys_missing", f"{home.keys} is missing. Restore it from a backup.")
@@ -134,5 +139,6 @@ def load_keys(home: Home) -> Identity:
 
 
 def create_keys(home: Home) -> None:
+    """Write new private keys and a new certificate, in place of any that the home has."""
     files.write_whole(home.certificate, tls.new_certificate())
     files.write_whole(home.keys, json.dumps({"signing": os.urandom(32).hex(), "box": os.urandom(32).hex()}).encode())

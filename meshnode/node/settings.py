@@ -1,4 +1,4 @@
-"""`config.toml`: the owner's choices for this node."""
+"""Reads and changes `config.toml`, the owner's settings for this node."""
 
 import re
 import socket
@@ -21,21 +21,23 @@ Days = Annotated[int, Field(ge=0, le=36500)]
 
 
 class Settings(BaseModel):
+    """Every setting, with its default."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     # The name that this machine asks for. Once it shares a mesh, its card has the name that counts.
     name: str = Field(default_factory=lambda: name_for_host(socket.gethostname()))
     listen: str | None = None  # by default, every address and the first free port of `limits.PORTS`
-    discovery: bool = True  # mDNS, and searching a tailnet
+    discovery: bool = True  # find members by mDNS, and by searching a tailnet
     tailscale: bool = True
-    tailscale_socket: str | None = None  # if its daemon was started with one of its own
-    notifications: bool = True  # on the desktop, for the owner's mail
-    attach_by_default: bool = True  # off, mail reaches only sessions that `attach` or `allow` lets it
+    tailscale_socket: str | None = None  # for a Tailscale daemon that does not use the usual socket
+    notifications: bool = True  # show the owner's mail on the desktop
+    attach_by_default: bool = True  # if off, a session is detached until `attach` or `allow` says otherwise
     trust_members: bool = False  # full members' mail is not held for a session that bypasses permissions
     approve_outgoing: bool = False  # agents' mail to other machines waits for the owner, as that to guests does
-    history_days: Days = 0  # for which mail is kept once it is read; 0 is for ever
-    file_days: Days = 30  # likewise, for the files that came with it
-    addresses: dict[str, Annotated[list[str], Field(max_length=limits.ENDPOINTS)]] = {}  # by machine
+    history_days: Days = 0  # how long mail is kept once it is read; 0 is for ever
+    file_days: Days = 30  # how long a message's files are kept once it is read; 0 is for ever
+    addresses: dict[str, Annotated[list[str], Field(max_length=limits.ENDPOINTS)]] = {}  # manual ones, by machine
 
     @field_validator("name")
     @classmethod
@@ -62,28 +64,31 @@ class Settings(BaseModel):
         return {machine_name(name): list(map(typed_endpoint, each)) for name, each in addresses.items()}
 
     def flattened(self) -> dict[str, object]:
-        """By the keys that `meshnode config` takes."""
+        """Return the settings by the keys that `meshnode config` takes, such as `addresses.laptop`."""
         manual = {f"addresses.{name}": endpoints for name, endpoints in self.addresses.items()}
         return self.model_dump(exclude={"addresses"}) | manual
 
     def get(self, key: str) -> object:
+        """Return the setting that has this key. Refuse an unknown key."""
         _require_known(key)
         return self.flattened().get(key, [])
 
 
 def tidy_key(typed: str) -> str:
+    """Return a typed key as the file spells it: `Trust-Members` becomes `trust_members`."""
     section, dot, machine = typed.strip().partition(".")
     section = section.lower().replace("-", "_")
     return f"{section}.{machine_name(machine)}" if dot else section
 
 
 def load(home: Home) -> Settings:
+    """Read the settings. Refuse if the home has not been set up, or if the file is not valid."""
     home.require_set_up()
     return _checked(home, _document(home))
 
 
 def update(home: Home, changes: dict[str, object]) -> bool:
-    """Keeps the file's comments, and makes it if there is none. Returns whether anything changed."""
+    """Write several settings, and return whether any has changed. The file is created, or keeps its comments."""
     document = _document(home)
     tidy = _validated(changes)
     return _save(
@@ -92,9 +97,9 @@ def update(home: Home, changes: dict[str, object]) -> bool:
 
 
 def change(home: Home, key: str, typed: str | None) -> bool:
-    """Sets one setting, or with no value unsets it. Returns whether anything changed."""
+    """Set one setting from typed text, or unset it if there is none. Return whether it has changed."""
     document = _document(home)
-    if typed is not None or key not in document:  # unsetting is also the cure for a misspelt key
+    if typed is not None or key not in document:  # a misspelt key in the file must be removable
         _require_known(key)
     machine = key.partition(".")[2]
     if not machine:
@@ -123,6 +128,7 @@ def _validated(changes: dict[str, object]) -> Settings:
 
 
 def _save(home: Home, document: tomlkit.TOMLDocument, values: dict[str, object]) -> bool:
+    """Apply `values`, where None unsets a key, and write the file if it is valid and differs. Return whether it did."""
     for key, value in values.items():
         if value is None:
             document.pop(key, None)

@@ -10,11 +10,12 @@ from meshnode.thin.launch import take_lock
 
 
 def main(home: Home) -> None:
+    """Run the node in the foreground, unless it was stopped or has not been set up."""
     if os.path.exists(home.stopped) or not os.path.exists(home.settings):
         return
     home.make_folders()
     if take_lock(home) is None:
-        # A session was quicker to start a node. Stand by for its end, by when the code may have been upgraded.
+        # A session has started a node first. Wait for it to end, then start afresh, in case the code was upgraded.
         with open(home.lock) as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
         os.execv(sys.executable, sys.orig_argv)

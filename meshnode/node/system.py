@@ -1,9 +1,4 @@
-"""The operating system's clocks and processes.
-
-Notifications on the owner's desktop.
-
-The code that this process runs.
-"""
+"""Gives the node's `World` the real system: its clocks, its processes, the desktop and the code that is running."""
 
 import logging
 import os
@@ -24,11 +19,13 @@ from meshnode.runtime.world import Process
 
 log = logging.getLogger(__name__)
 
-# Linux stops its monotonic clock during sleep, and macOS doesn't.
+# Elapsed time must include sleep. On macOS the monotonic clock does, but Linux needs its boot clock.
 _SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class SystemClock:
+    """The operating system's clocks. It fits `Clock`."""
+
     def wall(self) -> float:
         return time.time()
 
@@ -37,6 +34,8 @@ class SystemClock:
 
 
 class SystemProcesses:
+    """Looks up the operating system's processes. It fits `Processes`."""
+
     def find(self, pid: int) -> Process | None:
         try:
             process = psutil.Process(pid)
@@ -52,7 +51,7 @@ class SystemProcesses:
                 lineage.append(_identify(process))
                 pid = process.ppid()
         except psutil.Error:
-            pass  # it ends at a process that has gone, or that we may not see
+            pass  # the list ends at a process that has gone, or that we may not see
         return lineage
 
 
@@ -61,16 +60,20 @@ def _identify(process: psutil.Process) -> Process:
     return Process(process.pid, round(process._proc.create_time(monotonic=True) * 100))  # type: ignore[attr-defined]
 
 
-# The words are an argument, so they are never read as AppleScript. Many plain nouns can't name a variable there.
+# The text is passed as an argument, so it is never run as AppleScript. `argv` is a safe name for the variable, where
+# many plain nouns are reserved.
 _MAC_SCRIPT = ("on run argv", 'display notification (item 1 of argv) with title "meshnode"', "end run")
 
 
 class SystemDesktop:
+    """Shows notifications on the owner's desktop, by running the system's program for that. It fits `Desktop`."""
+
     def __init__(self, command: list[str]) -> None:
         self._command = command
 
     @classmethod
     def find(cls) -> "SystemDesktop | None":
+        """Return the desktop, or None if this machine has no way to show a notification."""
         if sys.platform == "darwin":
             return cls(["/usr/bin/osascript", *(word for line in _MAC_SCRIPT for word in ("-e", line)), "--"])
         program = shutil.which("notify-send")
@@ -88,4 +91,5 @@ class SystemDesktop:
 
 
 def own_release() -> Release:
+    """Return a copy of the code that this process runs, which the node gives to a machine that joins or upgrades."""
     return Release(meshnode.__version__, [Path(package.__path__[0]) for package in (meshnode, invites)])
