@@ -93,9 +93,9 @@ class NetworkProbe:
 
     async def _tailscale(self) -> Check:
         """Check that Tailscale works, that the node listens on it, and that the members on it answer."""
-        if not self.world.network.tailnet:
+        if not (tailnet := self.world.network.tailnet):
             return Check("tailscale", True, "Tailscale is not used: it is set to off, or the node listens on loopback.")
-        status = await self.world.network.tailnet.look(peers=True)
+        status = await tailnet.look(peers=True)
         if status.state == UNREADABLE:
             cure = "Make `tailscale status --json` work for this user, or run `meshnode config tailscale off`."
             return Check("tailscale", False, f"Tailscale can't be asked for its status: {status.complaint}.", cure)

@@ -97,7 +97,8 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
             # On a stop the callers end before the node, so that what they have read can still be recorded.
             async with running(world, identity, chosen.name) as node, anyio.create_task_group() as callers:
                 node.dialler.use_addresses(chosen.addresses)
-                # An upgrade can no longer be undone from here on. No link or caller has changed the store yet.
+                # The new code has passed its start check, and no link or caller has changed the store yet. From
+                # here on, undoing an upgrade must keep this store.
                 files.remove(home.on_trial)
                 node.scheduler.start()
                 await callers.start(ControlServer(node, home, chosen).serve)

@@ -51,6 +51,20 @@ async def test_a_client_that_this_release_lacks_is_refused_and_the_earlier_grant
     assert [each["client"] for each in (await a.call("hosted"))["hosted"]] == ["claude"]
 
 
+@simulated
+async def test_a_stored_grant_for_a_client_that_this_release_lacks_is_listed_and_can_be_replaced(sim):
+    a = await sim.machine("a")
+    await a.node.grants.grant("api", grant(client="cursor"))
+    await a.restart()
+    (listed,) = (await a.call("hosted"))["hosted"]
+    assert listed["client"] == "cursor"
+    assert "knows no client named cursor" in listed["unconfined"]
+    assert any("knows no client named cursor" in warning for warning in (await a.share("api"))["warnings"])
+
+    place = {"mailbox": "api", "program": b"/bin/agent".hex(), "folder": b"/src/api".hex()}
+    assert (await a.call("host", **place, terms={"client": "claude"}))["replaces"] == listed
+
+
 @pytest.mark.limit("CHILDREN", "CHILD_LIFETIME")
 @simulated
 async def test_children_are_limited_and_those_out_of_use_make_room(sim):
