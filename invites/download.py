@@ -3,20 +3,12 @@
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
-from anyio.abc import ByteStream
-
 from invites import codes, line
 from invites.exchange import Exchange
 from invites.release import Release
 
 # Returns why an invite is no longer open, "" if it is open, or None if there is no such invite.
 Refusal = Callable[[codes.Code], Awaitable[str | None]]
-
-
-async def answer(stream: ByteStream, release: Release, refusal_of: Refusal) -> None:
-    """Read one HTTP request from the stream, and respond to it."""
-    if exchange := await Exchange.begin(stream):
-        await respond(exchange, release, refusal_of)
 
 
 async def respond(exchange: Exchange, release: Release | None, refusal_of: Refusal) -> None:

@@ -12,7 +12,7 @@ from meshnode.core import limits
 from meshnode.thin.errors import Refused
 
 _ENDPOINT = r"^(\[[0-9A-Fa-f:.]{2,45}\]|[A-Za-z0-9_.-]{1,253}):([0-9]{1,5})$"
-_TAILNET = (ipaddress.ip_network("100.64.0.0/10"), ipaddress.ip_network("fd7a:115c:a1e0::/48"))
+_OVERLAY = (ipaddress.ip_network("100.64.0.0/10"), ipaddress.ip_network("fd7a:115c:a1e0::/48"))
 
 Endpoint = Annotated[str, Field(pattern=_ENDPOINT)]
 
@@ -48,14 +48,18 @@ def is_loopback(endpoint: str) -> bool:
     return ip.is_loopback if ip else host_of(endpoint) == "localhost"
 
 
+def is_endpoint(address: str) -> bool:
+    return re.fullmatch(_ENDPOINT, address) is not None
+
+
 @lru_cache(maxsize=1024)  # every dial asks this of every address
-def is_tailnet_host(host: str) -> bool:
-    ip = _ip(host)
-    return any(ip in block for block in _TAILNET) if ip else host.endswith(".ts.net")
+def is_overlay(endpoint: str) -> bool:
+    """Return whether an endpoint is on an overlay network, which reaches far but is slower than a LAN.
 
-
-def on_tailnet(endpoint: str) -> bool:
-    return is_tailnet_host(host_of(endpoint))
+    The one that is recognised is Tailscale, by its ranges of addresses and its domain.
+    """
+    ip = _ip(host := host_of(endpoint))
+    return any(ip in block for block in _OVERLAY) if ip else host.endswith(".ts.net")
 
 
 def all_are_local(endpoints: Sequence[str]) -> bool:
@@ -65,13 +69,24 @@ def all_are_local(endpoints: Sequence[str]) -> bool:
         ip = _ip(host)
         return not ip.is_global if ip else "." not in host or host.endswith((".local", ".lan", ".home.arpa"))
 
-    return all(is_local(host_of(endpoint)) and not on_tailnet(endpoint) for endpoint in endpoints)
+    return all(is_local(host_of(endpoint)) and not is_overlay(endpoint) for endpoint in endpoints)
 
 
 def lan_first(endpoints: Sequence[str]) -> list[str]:
-    """One tailnet address comes soon after the first local ones, however many of those there are."""
-    local, tailnet = [e for e in endpoints if not on_tailnet(e)], [e for e in endpoints if on_tailnet(e)]
-    return [*local[: limits.AHEAD_OF_TAILNET], *tailnet[:1], *local[limits.AHEAD_OF_TAILNET :], *tailnet[1:]]
+    """Order endpoints for dialling: local ones first, but with one overlay address soon after the first few."""
+    local, overlay = [e for e in endpoints if not is_overlay(e)], [e for e in endpoints if is_overlay(e)]
+    return [*local[: limits.AHEAD_OF_OVERLAY], *overlay[:1], *local[limits.AHEAD_OF_OVERLAY :], *overlay[1:]]
+
+
+def kind_of_host(host: str) -> str:
+    """Name the kind of network that a peer's host is on, as `meshnode watch` shows it."""
+    # A listener on both families sees an IPv4 peer as ::ffff:192.168.1.5.
+    endpoint = join_endpoint(host.removeprefix("::ffff:"), 0)
+    if is_loopback(endpoint):
+        return "loopback"
+    if is_overlay(endpoint):
+        return "tailscale"
+    return "lan" if all_are_local([endpoint]) else "internet"
 
 
 def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -179,7 +179,7 @@ ROAMING = MINUTE  # a new network may take this long to let packets through, and
 ROAMING_DIALS, ROAMING_BEACONS = 1, 2  # pauses between dials and between announcements meanwhile, in place of backoff
 BEACON_INTERVAL = MINUTE  # between announcements otherwise, in case one was lost
 MDNS_CHECK = 6  # how long `doctor` listens; time for the first three queries
-AHEAD_OF_TAILNET = 2  # local addresses tried first, so that stale ones cost the tailnet little time
+AHEAD_OF_OVERLAY = 2  # local addresses tried before an overlay network's; few, since they may be stale
 
 # Tailscale
 TAILNET_POLL = 10  # between checks of its status, each of which starts a process

@@ -65,6 +65,17 @@ HOLDS = {
     "guests_off": "guests are turned off",
 }
 
+# What to do about a machine that can't be reached from another network.
+LINK_IS_LOCAL = (
+    "Every address in the link is local, so it works only for a reader on this machine or its network. "
+    "For one elsewhere, use Tailscale, or give a TCP tunnel's with --address HOST:PORT."
+)
+SHARE_IS_LOCAL = (
+    "All of this machine's addresses are local, so only a guest on the same network can reach it. "
+    "Share the machine through Tailscale, or add a tunnel's address with --address."
+)
+GUEST_NEEDS_A_ROUTE = "A guest needs a direct route to it, such as a shared tailnet. The link is still good."
+
 
 def age_in_words(seconds: float) -> str:
     for unit, length in (("d", limits.DAY), ("h", limits.HOUR), ("min", limits.MINUTE)):

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import anyio
 
 from meshnode.core import limits
-from meshnode.core.endpoints import host_of, is_loopback, on_tailnet, split_endpoint
+from meshnode.core.endpoints import host_of, is_loopback, is_overlay, split_endpoint
 from meshnode.core.wording import Check
 from meshnode.mesh.dialler import Hints
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
-from meshnode.net.network import Beacon, Finder, reach
-from meshnode.net.sweeping import probe
-from meshnode.net.tailnet import NO_DAEMON, NOT_INSTALLED, UNREADABLE, Status
+from meshnode.net.network import Beacon, Finder, probe, reach
+from meshnode.net.transports.tailscale import NO_DAEMON, NOT_INSTALLED, UNREADABLE, Status, Tailscale
 from meshnode.runtime.world import World
 from meshnode.thin.errors import Refused
 
@@ -54,7 +53,7 @@ class NetworkProbe:
         try:
             await reach(
                 self.world.network,
-                [each for each in endpoints if not on_tailnet(each)] or endpoints,
+                [each for each in endpoints if not is_overlay(each)] or endpoints,
                 self.members.identity.tls_key,
             )
         except Refused as refusal:
@@ -70,13 +69,13 @@ class NetworkProbe:
     async def _multicast(self) -> Check:
         """Check that the node hears itself by mDNS, and hears a member that is on the same network."""
         members = self.members
-        if not self.world.finder:
+        if not (mdns := next((each for each in self.world.finders if each.source == "mdns"), None)):
             return Check("multicast", True, "Discovery is off. `meshnode config discovery on` turns it on.")
         if not _subnets(self.world.network.endpoints()):
             return Check("multicast", True, "This machine is on no local IPv4 network.")
         neighbours = await self._neighbours()
         try:
-            heard = await self._listen(self.world.finder, set(neighbours))
+            heard = await self._listen(mdns, set(neighbours))
         except OSError as error:
             cure = "Another program keeps UDP port 5353 to itself; `sudo lsof -i UDP:5353` names it. Stop it."
             return Check("multicast", False, f"mDNS can't start: {error.strerror}.", cure)
@@ -93,9 +92,10 @@ class NetworkProbe:
 
     async def _tailscale(self) -> Check:
         """Check that Tailscale works, that the node listens on it, and that the members on it answer."""
-        if not (tailnet := self.world.network.tailnet):
+        tailscale = next((each for each in self.world.network.transports if isinstance(each, Tailscale)), None)
+        if not tailscale:
             return Check("tailscale", True, "Tailscale is not used: it is set to off, or the node listens on loopback.")
-        status = await tailnet.look(peers=True)
+        status = await tailscale.look(peers=True)
         if status.state == UNREADABLE:
             cure = "Make `tailscale status --json` work for this user, or run `meshnode config tailscale off`."
             return Check("tailscale", False, f"Tailscale can't be asked for its status: {status.complaint}.", cure)
@@ -167,7 +167,7 @@ def _subnets(endpoints: list[str]) -> set[ipaddress.IPv4Network]:
     """Return the endpoints' IPv4 subnets, assuming the usual /24. A wrong guess only leaves a neighbour unchecked."""
     subnets = set()
     for endpoint in endpoints:
-        if not on_tailnet(endpoint):
+        if not is_overlay(endpoint):
             with suppress(ValueError):
                 subnets.add(ipaddress.IPv4Network((host_of(endpoint), 24), strict=False))
     return subnets

@@ -1,6 +1,7 @@
-"""Sends an envelope's cargo ahead of it, in chunks so small that other mail passes between them.
+"""Moves a message's attachments to another machine, ahead of its envelope.
 
-Takes in cargo, as a recipient or as a relay, and clears away what no envelope needs any more.
+The sender announces the encrypted stream with `Consign`, learns how much of it is there already, and sends the rest in
+chunks. An interrupted transfer therefore resumes where it stopped.
 """
 
 import math
@@ -48,7 +49,11 @@ class AttachmentSender:
         self._files = world.files
 
     async def bring(self, copy: QueuedEnvelope, machine: bytes) -> str | None:
-        """Why that machine won't take it, if it won't. Raises `Refused` if another try may do."""
+        """Transfer an envelope's attachments to a machine.
+
+        Return None once they are all there, or the reason why that machine won't take them. Raise `Refused` if another
+        try may succeed.
+        """
         envelope = read_envelope(copy.envelope)
         assert envelope.cargo
         try:
@@ -64,7 +69,9 @@ class AttachmentSender:
             self._transit.progress.pop((copy.id, machine), None)
         return None
 
-    async def _end_if_damaged(self, envelope: Envelope, cargo: Attachments) -> None:
+    async def _end_if_damaged(self, envelope: Envelope, attachments: Attachments) -> None:
+        """Give up on a message if our own copy of its attachments fails its digests."""
+
         def end(db: Connection, changes: Changes) -> None:
             if not outbound.has_attachments(db, envelope.id):  # it has arrived or been cancelled meanwhile
                 return
@@ -73,12 +80,12 @@ class AttachmentSender:
             if before:
                 self._postmaster.put_state(db, changes, before, "refused", "damaged_here")
 
-        if await self._files.sound_start(envelope.id, cargo) < cargo.size:
+        if await self._files.sound_start(envelope.id, attachments) < attachments.size:
             await self._dispatcher.commit(end)
 
 
 class _Upload:
-    """On a quick link two chunks are under way at a time, so that both machines are at work."""
+    """One transfer to one machine. On a fast link two chunks are under way at a time, so that both ends keep busy."""
 
     def __init__(
         self,
@@ -86,7 +93,7 @@ class _Upload:
         routes: Routes,
         transit: Transit,
         message_id: bytes,
-        cargo: Attachments,
+        attachments: Attachments,
         machine: bytes,
         have: int,
     ) -> None:
@@ -94,12 +101,12 @@ class _Upload:
         self._routes = routes
         self._transit = transit
         self._id = message_id
-        self._size = cargo.size
+        self._size = attachments.size
         self._machine = machine
         self._have = have
         self._step = SEGMENT
         self._quickest = math.inf
-        self._places = anyio.Semaphore(1)
+        self._window = anyio.Semaphore(1)
         self._setback: Refused | None = None
 
     async def finish(self) -> None:
@@ -112,7 +119,7 @@ class _Upload:
         offset, self._setback = self._have, None
         async with anyio.create_task_group() as tasks:
             while offset < self._size and not self._setback:
-                await self._places.acquire()
+                await self._window.acquire()
                 offset = max(offset, self._have)
                 size = min(self._step, self._size - offset)
                 await tasks.start(self._send, offset, size)
@@ -135,12 +142,15 @@ class _Upload:
         except Refused as refusal:
             self._setback = self._setback or refusal
         finally:
-            self._places.release()
+            self._window.release()
 
     def _pace(self, took: float) -> None:
-        """A long way is no reason for small chunks, so it is the time beyond the quickest trip that counts."""
+        """Adapt the chunk size to how long the last chunk took, and allow a second chunk once the link proves fast.
+
+        Only the time beyond the quickest round trip counts, because distance alone is no reason for small chunks.
+        """
         if took < limits.CHUNK_DELAY <= self._quickest:
-            self._places.release()
+            self._window.release()
         self._quickest = min(self._quickest, took)
         if took - self._quickest > limits.CHUNK_DELAY:
             self._step = max(self._step // 2, SEGMENT)
@@ -150,9 +160,9 @@ class _Upload:
 
 @dataclass
 class _Download:
-    """Several machines may bring the same cargo. Each goes on from where all have got to."""
+    """One incoming stream. Several machines may bring parts of it, and each continues from `have`."""
 
-    cargo: Attachments
+    attachments: Attachments
     have: int
     writing: anyio.Lock = field(default_factory=anyio.Lock)
 
@@ -163,7 +173,7 @@ class AttachmentReceiver:
     def __init__(
         self, world: World, tasks: TaskGroup, uptime: Uptime, members: Members, directory: Directory, policy: Policy
     ) -> None:
-        self.in_use = anyio.Lock()  # held from writing files until their commit, so that they aren't tidied away
+        self.in_use = anyio.Lock()  # held from writing files until their commit, so that tidying spares them
         self._database = world.database
         self._uptime = uptime
         self._members = members
@@ -175,6 +185,7 @@ class AttachmentReceiver:
         self._tidying = Job(tasks, self._tidy, gather=limits.TIDY_DELAY)
 
     def note_attachments(self) -> None:
+        """Note that a stream is about to be written, so that tidying runs from now on."""
         self._has_attachments = True
         self._tidying.poke()
 
@@ -183,13 +194,15 @@ class AttachmentReceiver:
             self._tidying.poke()
 
     async def is_whole(self, envelope: Envelope) -> bool:
+        """Return whether all of an envelope's attachments are here, or it has none."""
         if not envelope.cargo:
             return True
-        if (transfer := self._transfers.get(envelope.id)) and transfer.cargo == envelope.cargo:
+        if (transfer := self._transfers.get(envelope.id)) and transfer.attachments == envelope.cargo:
             return transfer.have == envelope.cargo.size
         return await self._files.sound_start(envelope.id, envelope.cargo) == envelope.cargo.size
 
     async def expect(self, request: Consign, bearer: bytes) -> Outcome:
+        """Accept the announcement of a transfer, and reserve room for it. Say how much is here already."""
         envelope = read_envelope(request.envelope)
         is_outsiders = envelope.sender not in self._members
         if envelope.sender not in self._directory or not self._directory.may_carry(bearer, envelope.sender):
@@ -198,39 +211,41 @@ class AttachmentReceiver:
             raise Refused("not_a_member")
         if envelope.recipient != self._members.me and envelope.sender != bearer:
             raise Refused("not_the_sender")
-        if not (cargo := envelope.cargo):
+        if not (attachments := envelope.cargo):
             raise Refused("malformed")
         async with self.in_use:
             if is_outsiders and envelope.id not in self._transfers:
                 if not self._policy.takes_more(envelope.sender):
                     raise Refused("guest_limit")
-                if not await self._database.run(self._policy.has_room, cargo.size):
+                if not await self._database.run(self._policy.has_room, attachments.size):
                     raise Refused("share_full")
             if await self._database.run(verdicts.get, envelope.id):
-                return Outcome(have=cargo.size)  # the envelope alone will get its receipt
-            if envelope.id in self._transfers and self._transfers[envelope.id].cargo != cargo:
-                raise Refused("malformed")  # or it could outgrow what the quota has allowed
+                return Outcome(have=attachments.size)  # the envelope alone will get its receipt
+            if envelope.id in self._transfers and self._transfers[envelope.id].attachments != attachments:
+                raise Refused("malformed")  # a second envelope with this id could outgrow the reserved room
             if envelope.sender != self._members.me:
                 await self._database.run(
                     totals.reserve_for_attachments, envelope, self._uptime.now() + limits.PARTIAL_LIFETIME
                 )
             self.note_attachments()
-            transfer = self._transfers.setdefault(envelope.id, _Download(cargo, 0))
+            transfer = self._transfers.setdefault(envelope.id, _Download(attachments, 0))
             async with transfer.writing:
-                transfer.have = await self._files.sound_start(envelope.id, cargo)
+                transfer.have = await self._files.sound_start(envelope.id, attachments)
         return Outcome(have=transfer.have)
 
     async def take_chunk(self, request: Chunk, bearer: bytes) -> Outcome:
+        """Store the part of a chunk that is new. A chunk that would leave a gap is ignored."""
         if not (transfer := self._transfers.get(request.id)):
             raise Refused("not_consigned")
         async with transfer.writing:
             if request.offset <= transfer.have < (end := request.offset + len(request.data)):
-                fresh, is_last = request.data[transfer.have - request.offset :], end == transfer.cargo.size
-                await self._files.append(request.id, transfer.cargo, transfer.have, fresh, durably=is_last)
+                fresh, is_last = request.data[transfer.have - request.offset :], end == transfer.attachments.size
+                await self._files.append(request.id, transfer.attachments, transfer.have, fresh, durably=is_last)
                 transfer.have = end
         return Outcome(have=transfer.have)
 
     async def _tidy(self) -> None:
+        """Delete the streams that no envelope and no transfer needs any more."""
         async with self.in_use:
             needed = await self._database.run(totals.needed_attachments, self._uptime.now())
             self._transfers = {each: transfer for each, transfer in self._transfers.items() if each in needed}

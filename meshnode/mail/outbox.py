@@ -249,7 +249,7 @@ class Outbox:
             return bool(message.labels.files) and message.recipient in self._transit.takes_no_files
         await self._dialler.settled()
         candidates = self._peer_uptimes.relays_for(message.recipient)
-        unanswered = [relay for relay in candidates if message.slots.get(relay, "offered") == "offered"]
+        unanswered = [relay for relay in candidates if message.relay_copies.get(relay, "offered") == "offered"]
         return self._transit.needs_relays(message.recipient) and (
             len(message.relays) >= limits.RELAYS or not unanswered
         )

@@ -1,1 +1,1 @@
-"""This machine among the others: who the members are, and how to reach them."""
+"""Keeps this machine in its mesh: who the members are, and how each is reached."""

@@ -1,9 +1,4 @@
-"""What only the owner can put right.
-
-Notices when two machines have each been called the thief. No rule can settle that, so the owner is told.
-
-Notices two live nodes with one key, and tells both. A restart or a restore has only one alive at a time.
-"""
+"""Raises alarms about the membership that only the owner can resolve, such as a disputed removal or a clone."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -47,17 +42,21 @@ class Disputes:
         return [self._alarm(*pair) for pair, seen_at in self._seen.items() if seen_at > since]
 
     def consider(self, records: Iterable[Record]) -> bool:
-        """Whether any is a removal of a member by an ex-member, as we saw things before these records."""
+        """Raise an alarm for each record by which an ex-member removes a member. Return whether there is any.
+
+        The records are judged by the membership as it was before them.
+        """
         found = [record for record in records if isinstance(record, Removal) and self._before.is_disputed(record)]
         now = self._world.clock.wall()
         for pair in sorted({(removal.author, removal.target) for removal in found}):
-            if abs(now - self._seen.get(pair, 0)) > limits.DAY:  # a refused machine shows it at every dial
+            if abs(now - self._seen.get(pair, 0)) > limits.DAY:  # a refused machine shows the record at every dial
                 self._seen[pair] = now
                 self._saving.poke(pair)
                 self._dispatcher.alarm_raised(self._alarm(*pair))
         return bool(found)
 
     def check_records(self, fresh: Sequence[Record]) -> None:
+        """Look for disputes among records that have just been merged."""
         if self._before.id != self._members.now.id:
             self._seen.clear()
         self.consider(fresh)
@@ -79,14 +78,14 @@ class Disputes:
 
 
 class Clones:
-    """Notices two live nodes with one key, and tells both. A restart or a restore has only one alive at a time."""
+    """Notices two running nodes with one key, and tells both. After a restart or a restore, only one is running."""
 
     def __init__(self, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members, links: Links) -> None:
         self._dispatcher = dispatcher
         self._members = members
         self._links = links
-        self._cloned: set[bytes] = set()  # other machines
-        self._witnesses: set[bytes] = set()  # members that say so of this one
+        self._cloned: set[bytes] = set()  # the other machines that have a clone
+        self._witnesses: set[bytes] = set()  # the members that have told us that this machine has one
         self._checking = Jobs(tasks, self._check)
 
     def current(self) -> list[Check]:
@@ -94,13 +93,14 @@ class Clones:
         return [self._alarm(machine) for machine in (*own, *sorted(self._cloned))]
 
     def check_link(self, link: Link) -> None:
+        """Check a machine for a clone if a link that has opened or closed may change the answer."""
         if not self._links.to(link.peer):
             self._witnesses.discard(link.peer)
         if link.peer in self._cloned or len(self._links.one_per_run(link.peer)) > 1:
             self._checking.poke(link.peer)
 
     async def _check(self, machine: bytes) -> None:
-        # All of these had begun before we asked, so if two answer they were alive at one time.
+        # All of these links opened before we asked, so if two answer, both nodes were running at the same time.
         seen = machine in self._cloned
         alive = [link for link in self._links.one_per_run(machine) if await _tell(link, Twins(seen=seen))]
         if (len(alive) > 1) == seen:
@@ -112,6 +112,7 @@ class Clones:
             await _tell(link, Twins(seen=not seen))
 
     async def hear(self, request: Twins, witness: bytes) -> Outcome:
+        """Answer a member's check for a clone of this machine, and note whether it has seen one."""
         if request.seen and not self._witnesses:
             self._dispatcher.alarm_raised(self._alarm(self._members.me))
         (self._witnesses.add if request.seen else self._witnesses.discard)(witness)
@@ -129,7 +130,7 @@ class Clones:
 
 
 async def _tell(link: Link, request: Twins) -> bool:
-    """Whether it has answered."""
+    """Send the request, and return whether it was answered."""
     with suppress(Refused):
         decode(Outcome, await link.ask(request.pack()))
         return True
@@ -163,6 +164,7 @@ class Alarms:
         ]
 
     def check_own_removal(self) -> None:
+        """Raise an alarm if this machine has just been removed, unless it left of its own accord."""
         me = self._members.me
         left = any(removal.author == me for removal in self._members.now.removals.get(me, ()))
         if self._was_member and not left:

@@ -1,26 +1,23 @@
-"""Where each machine might be. Addresses are hints: only the TLS key says who has answered.
-
-Keeps a link to every member that can be reached, over the LAN where there is one.
-"""
+"""Remembers where each machine might be, and dials every member that we have no good link to."""
 
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, zip_longest
-from typing import Literal, get_args
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from meshnode.core import limits
-from meshnode.core.endpoints import lan_first, on_tailnet
+from meshnode.core.endpoints import is_endpoint, is_overlay, lan_first
 from meshnode.mesh.alarms import Disputes
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
 from meshnode.net import handshake
 from meshnode.net.frames import FrameStream, Hello, Welcome
-from meshnode.net.network import BROKEN, Dialled, race
+from meshnode.net.network import Dialled, race
+from meshnode.net.streams import BROKEN
 from meshnode.runtime.jobs import Job, Jobs, Signal
 from meshnode.runtime.world import World
 from meshnode.store import machines
@@ -28,25 +25,27 @@ from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
-# Most likely to work first.
-Source = Literal["mdns", "last", "tailnet", "roster", "invite"]
-
 
 class Hints:
-    """The addresses at which each machine might be. Only the TLS key says who has really answered."""
+    """The addresses at which each machine might be, by their source. Only the TLS key says who has really answered."""
 
     def __init__(self, world: World, members: Members) -> None:
         self._database = world.database
         self._members = members
         self._known: dict[tuple[bytes, str], list[str]] = {}
+        self._sources = dict.fromkeys(machines.HINT_SOURCES)  # in order; any other source comes after these
         self._manual: Mapping[str, Sequence[str]] = {}
 
     async def load(self) -> None:
         self._known = await self._database.run(machines.hints)
+        self._sources |= dict.fromkeys(source for _, source in self._known)
 
     def endpoints(self, machine: bytes) -> list[str]:
-        """The sources take turns, so that one with many stale addresses doesn't hold up the rest."""
-        by_source = [self.manual(machine), *(self._known.get((machine, source), []) for source in get_args(Source))]
+        """Return a machine's addresses in the order in which to dial them.
+
+        The sources take turns, so that one with many stale addresses doesn't hold up the rest.
+        """
+        by_source = [self.manual(machine), *(self._known.get((machine, source), []) for source in self._sources)]
         return lan_first(list(dict.fromkeys(filter(None, chain(*zip_longest(*by_source))))))
 
     def manual(self, machine: bytes) -> Sequence[str]:
@@ -56,10 +55,11 @@ class Hints:
     def set_manual(self, by_name: Mapping[str, Sequence[str]]) -> None:
         self._manual = by_name
 
-    def put(self, machine: bytes, source: Source, endpoints: Sequence[str]) -> bool:
+    def put(self, machine: bytes, source: str, endpoints: Sequence[str]) -> bool:
         """Replace what one source says of a machine. Return whether that differs from what it said before."""
         differs = self._known.get((machine, source)) != list(endpoints)
         self._known[machine, source] = list(endpoints)
+        self._sources.setdefault(source)
         return differs
 
 
@@ -69,7 +69,7 @@ class Dialler:
     def __init__(
         self, world: World, tasks: TaskGroup, members: Members, hints: Hints, links: Links, disputes: Disputes
     ) -> None:
-        self.failures: dict[bytes, str] = {}  # why the last dial failed
+        self.failures: dict[bytes, str] = {}  # why the last dial of each machine failed
         self._database = world.database
         self._tasks = tasks
         self._members = members
@@ -80,7 +80,7 @@ class Dialler:
         self._dialling = Jobs(tasks, self._dial)
         self._races: dict[bytes, anyio.CancelScope] = {}
         self._dialled_at: dict[bytes, float] = {}
-        self._newest: dict[bytes, Dialled] = {}  # of the open connections that we have dialled
+        self._newest: dict[bytes, Dialled] = {}  # the newest open connection that we have dialled to each machine
         self._untried: set[bytes] = set()
         self._roaming_until = -math.inf
         self._roaming = Job(tasks, self._roam)
@@ -89,13 +89,13 @@ class Dialler:
         self._settling = anyio.Lock()
 
     def start(self) -> None:
-        """Also after joining, when a whole mesh is new."""
+        """Dial every member. This is called at the node's start, and again after it has joined a mesh."""
         self._untried = {machine for machine in self._members.others if not self._links.to(machine)}
         self._settled_at = anyio.current_time() + limits.FIRST_DIALS
         self._dialling.poke_all(self._members.others)
 
     async def settled(self) -> None:
-        """Returns once "no link" means that a machine is away, and not that we have only just started."""
+        """Wait for the first dials after a start. Only then does "no link" mean that a machine is away."""
         if self._untried and anyio.current_time() < self._settled_at:
             with anyio.move_on_at(self._settled_at):
                 async with self._settling:
@@ -103,12 +103,12 @@ class Dialler:
                         await self._tried.wait()
 
     def try_now(self, machine: bytes) -> None:
-        """There is reason to think that the way to this machine has changed."""
+        """Probe a machine's link, or dial it without delay, because the way to it may have changed."""
         if link := self._links.to(machine):
             link.probe()
         self.start_over(machine)
 
-    async def learn(self, machine: bytes, source: Source, endpoints: Sequence[str]) -> None:
+    async def learn(self, machine: bytes, source: str, endpoints: Sequence[str]) -> None:
         """Store a machine's addresses, and dial at once if any of them is new."""
         is_news = not set(endpoints).issubset(self._hints.endpoints(machine))
         if self._hints.put(machine, source, endpoints):
@@ -123,7 +123,10 @@ class Dialler:
             self.try_now(machine)
 
     def roam(self) -> None:
-        """This machine has slept or moved, and its new network may not work just yet."""
+        """Check every link, and dial without backoff for a while, because this machine has slept or moved.
+
+        A network that was just joined may take some time to let packets through.
+        """
         for machine in self._members.others:
             self.try_now(machine)
         self._roaming_until = anyio.current_time() + limits.ROAMING
@@ -139,17 +142,19 @@ class Dialler:
 
     def _is_well_linked(self, machine: bytes) -> bool:
         link = self._links.to(machine)
-        return bool(link and not link.in_doubt) and not self._took_the_long_way(machine)
+        return bool(link and not link.in_doubt) and not self._is_linked_by_overlay(machine)
 
-    def _took_the_long_way(self, machine: bytes) -> bool:
-        return machine in self._newest and on_tailnet(self._newest[machine].endpoint)
+    def _is_linked_by_overlay(self, machine: bytes) -> bool:
+        return machine in self._newest and is_overlay(self._newest[machine].endpoint)
 
     def start_over(self, machine: bytes) -> None:
+        """Cancel a dial that is under way, and start a new one if the machine still needs it."""
         if stale := self._races.get(machine):
             stale.cancel()
         self.dial_where_needed([machine])
 
     def note_tried(self, machine: bytes) -> None:
+        """Note that the first dial of a machine has ended, for `settled`."""
         self._untried.discard(machine)
         self._tried.notify()
 
@@ -169,8 +174,8 @@ class Dialler:
                 self.failures[machine] = str(refusal)
                 self.note_tried(machine)
                 raise
-        elif self._took_the_long_way(machine):  # and so keeps looking for the short one
-            await self._connect(machine, [each for each in endpoints if not on_tailnet(each)])
+        elif self._is_linked_by_overlay(machine):  # keep looking for a way over the LAN
+            await self._connect(machine, [each for each in endpoints if not is_overlay(each)])
 
     async def _connect(self, machine: bytes, endpoints: list[str]) -> None:
         if endpoints:
@@ -179,6 +184,7 @@ class Dialler:
             await self._tasks.start(self._link, machine, dialled)
 
     async def _race(self, machine: bytes, endpoints: list[str]) -> Dialled | None:
+        """Connect to one of the endpoints. Return None if `start_over` has cancelled the attempt."""
         tls_key = self._members.card(machine).tls_key
         self._races[machine] = scope = anyio.CancelScope()
         try:
@@ -189,10 +195,12 @@ class Dialler:
             del self._races[machine]
 
     async def _link(self, machine: bytes, dialled: Dialled, *, task_status: TaskStatus[None]) -> None:
+        """Run the handshake, report the start to the caller, and then hold the link until it ends."""
         async with dialled.stream:
-            frames = FrameStream(dialled.stream)
+            frames = FrameStream(dialled.stream, limits.FRAME_BYTES)
             digest = await self._greet(frames, machine, dialled.tls_key)
-            await self.learn(machine, "last", [dialled.endpoint])
+            if is_endpoint(dialled.endpoint):  # any other address holds only while it is in the owner's settings
+                await self.learn(machine, "last", [dialled.endpoint])
             self.failures.pop(machine, None)
             self._newest[machine] = dialled
             task_status.started()
@@ -203,10 +211,9 @@ class Dialler:
         self.dial_where_needed([machine])
 
     async def _greet(self, frames: FrameStream, machine: bytes, tls_key: bytes) -> bytes:
-        """Returns the digest of records that the listener has."""
+        """Run the dialler's half of the handshake. Return the digest of a set of records that the listener has."""
         membership, me = self._members.now, self._members.me
         credentials = [record.signed for record in membership.credentials(me)]
-        frames.limit = limits.FRAME_BYTES
         try:
             with anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
                 proof = await handshake.prove(
@@ -218,7 +225,7 @@ class Dialler:
             raise Refused("no_answer", "it answered, and then broke off") from error
         except handshake.TurnedAway as refusal:
             log.warning("%s refused our link: %s", self._members.name(machine), refusal.reason)
-            # If an ex-member has removed us there, that machine is lost to us, but the others needn't be.
+            # Don't merge our removal by an ex-member: that machine believes it, but the others may not.
             if not self._disputes.consider(evidence := self._members.unseen(refusal.records)):
                 await self._members.merge(evidence)
             raise

@@ -1,7 +1,4 @@
-"""Shares, guests and hosts as this node knows them, kept in step with the store.
-
-Every machine that we exchange mail with: the members, and outside the mesh our guests and hosts.
-"""
+"""Knows every machine that we exchange mail with: the members, and our guests and hosts outside the mesh."""
 
 from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
@@ -45,12 +42,13 @@ class Contacts:
             await self._store([], stale)
 
     def active(self, key: bytes) -> Contact | None:
-        """Of a machine that is both, its side as our host."""
+        """Return the confirmed contact with a machine. If it is both our host and our guest, return the host."""
         return next(
             (each for each in (self.hosts.get(key), self.guests.get(key)) if each and each.state == "active"), None
         )
 
     def share_of(self, key: bytes) -> Share | None:
+        """Return the share of a confirmed guest, or None for any other machine."""
         guest = self.guests.get(key)
         return self.shares.get(guest.share) if guest and guest.state == "active" else None
 
@@ -88,19 +86,20 @@ def _key(each: Share | Contact) -> bytes:
 
 
 class Directory:
-    """Every machine that we exchange mail with: the members, and our guests and hosts outside the mesh."""
+    """Looks up the name, role and card of any machine, whether it is a member, a guest or a host."""
 
     def __init__(self, members: Members, contacts: Contacts) -> None:
-        self.offered: dict[bytes, list[Profile]] = {}  # by our hosts, while we are linked to them
+        self.offered: dict[bytes, list[Profile]] = {}  # the agents that each host offers, while we are linked to it
         self.host_status: dict[bytes, str] = {}  # ready, waiting_for_owner, turned_off or unreachable
         self._members = members
         self._contacts = contacts
 
     def __contains__(self, key: bytes) -> bool:
-        """Mail may be written to a host whose owner has yet to confirm us. It waits here."""
+        """Return whether mail may be written to a machine. That includes a host that has yet to confirm us."""
         return key in self._members or self.is_outsider(key)
 
     def is_outsider(self, key: bytes) -> bool:
+        """Return whether a machine is one of our guests or hosts, and not a member."""
         if key in self._members.now.members or self._members.me not in self._members:
             return False
         host = self._contacts.hosts.get(key)
@@ -111,7 +110,7 @@ class Directory:
         return {self._members.me, *self._members.others, *outsiders}
 
     def may_carry(self, bearer: bytes, author: bytes) -> bool:
-        """Nothing is passed on by an outsider, or for one."""
+        """Return whether `bearer` may bring what `author` has signed. Only members carry for each other."""
         return bearer == author or (bearer in self._members and author in self._members)
 
     def name(self, key: bytes) -> str:
@@ -135,14 +134,14 @@ class Directory:
         return self.offered.get(host) or [Profile(agent=agent) for agent in self._contacts.hosts[host].agents]
 
     def status(self, key: bytes) -> str | None:
-        """Of a host."""
+        """Return the state of our link to a host, or None if the machine is not one of our hosts."""
         if not (host := self._contacts.hosts.get(key)):
             return None
         unknown = "waiting_for_owner" if host.state == "pending" else "unreachable"
         return "rejected" if host.state == "rejected" else self.host_status.get(key, unknown)
 
     def find(self, name: str) -> bytes:
-        """A member's name goes first."""
+        """Return the key of the machine with that name. If a member and a contact share it, the member is meant."""
         contacts = (*self._contacts.hosts.values(), *self._contacts.guests.values())
         named = next((each for each in contacts if each.name == name), None)
         if not named or self._members.now.has_name(name):

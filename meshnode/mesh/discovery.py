@@ -1,24 +1,18 @@
-"""Keeps the finder running with the current mesh's secret and this machine's current addresses.
-
-Searches the tailnet for members whose address on it we have never been told.
-"""
+"""Runs the finders that discover where other machines are, and passes what they find to the dialler."""
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
-from meshnode.core.endpoints import host_of
 from meshnode.mesh.dialler import Dialler, Hints
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
-from meshnode.net.network import Beacon, Finder
-from meshnode.net.sweeping import Sweep
-from meshnode.net.tailnet import Status, Tailnet
-from meshnode.runtime.jobs import Job
+from meshnode.net.network import Beacon, Finder, Missing
+from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import World
 from meshnode.thin.errors import Refused
 
@@ -26,135 +20,85 @@ log = logging.getLogger(__name__)
 
 
 class Discovery:
-    """Keeps the finder running with the current mesh's secret and this machine's current addresses."""
+    """Keeps each finder running with the current mesh and addresses, and has it search while a member is missing."""
 
-    def __init__(self, world: World, members: Members, dialler: Dialler) -> None:
+    def __init__(
+        self, world: World, tasks: TaskGroup, members: Members, hints: Hints, links: Links, dialler: Dialler
+    ) -> None:
+        self._tasks = tasks
         self._members = members
+        self._hints = hints
+        self._links = links
         self._dialler = dialler
         self._network = world.network
-        self._scope = anyio.CancelScope()
-        self._secret = b""
+        self._finders = world.finders
+        self._runs: dict[Finder, anyio.CancelScope] = {}
+        self._secret = b""  # the one with which the finders were last started
+        self._searching = Jobs(tasks, self._search, gather=limits.RETRY_FIRST)
 
-    def restart(self) -> None:
-        self._scope.cancel()
+    def start(self) -> None:
+        for finder in self._finders:
+            self._tasks.start_soon(self._keep_running, finder)
 
-    async def run(self, finder: Finder) -> None:
+    def network_changed(self) -> None:
+        for finder in self._finders:
+            finder.network_changed()
+        self._restart()
+        self.search_soon()
+
+    def membership_changed(self) -> None:
+        if self._secret != self._members.discovery_secret:  # this machine is in another mesh now
+            self._restart()
+        self.search_soon()
+
+    def search_soon(self) -> None:
+        for finder in self._finders:
+            self._searching.poke(finder)
+
+    async def locate(self, is_wanted: Callable[[bytes], bool]) -> str | None:
+        """Return an endpoint at which any finder finds a node with the wanted TLS key, or None."""
+        for finder in self._finders:
+            if endpoint := await finder.locate(is_wanted):
+                return endpoint
+        return None
+
+    def _restart(self) -> None:
+        for scope in self._runs.values():
+            scope.cancel()
+
+    async def _keep_running(self, finder: Finder) -> None:
         pause = limits.RETRY_FIRST
         while True:
             self._secret = self._members.discovery_secret
             own = Beacon(machine=self._members.me, endpoints=self._network.endpoints())
-            with anyio.CancelScope() as self._scope:
+            with anyio.CancelScope() as self._runs[finder]:
                 try:
-                    await finder.run(self._secret, own, self._found)
+                    await finder.run(self._secret, own, partial(self._heard, finder))
                     await anyio.sleep_forever()
-                except Exception as error:  # the mesh works without it
+                except Exception as error:  # the mesh works without discovery
                     log.warning("discovery failed: %r", error)
                     await anyio.sleep(pause)
                     pause = min(2 * pause, limits.RETRY_LONGEST)
                     continue
             pause = limits.RETRY_FIRST
 
-    async def _found(self, beacon: Beacon) -> None:
+    async def _heard(self, finder: Finder, beacon: Beacon) -> None:
         if beacon.machine in self._members.others:
-            await self._dialler.learn(beacon.machine, "mdns", beacon.endpoints)
+            await self._learn(finder, beacon)
             self._dialler.try_now(beacon.machine)  # even at its old address, it may just have come back
 
-    def restart_if_mesh_changed(self) -> None:
-        if self._secret != self._members.discovery_secret:
-            self.restart()
-
-
-class _Rest(NamedTuple):
-    """A device is left alone for a while after a visit. A node that starts there meanwhile will look for us."""
-
-    until: float
-    length: float
-    hopeful: bool  # it is a likely one, and didn't answer
-
-
-class TailnetSearch:
-    """Searches the tailnet for members whose address on it we have never been told."""
-
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        members: Members,
-        hints: Hints,
-        links: Links,
-        dialler: Dialler,
-        tailnet: Tailnet,
-    ) -> None:
-        self._members = members
-        self._hints = hints
-        self._links = links
-        self._dialler = dialler
-        self._network = world.network
-        self._tailnet = tailnet
-        self._rests: dict[str, _Rest] = {}
-        self._searching = Job(tasks, self._search, gather=limits.RETRY_FIRST)
-
-    def restart(self) -> None:
-        """On a new network, a device that was silent may answer."""
-        self._rests = {address: rest for address, rest in self._rests.items() if not rest.hopeful}
-        self._searching.poke()
-
-    def search_soon(self) -> None:
-        self._searching.poke()
-
-    async def find(self, is_wanted: Callable[[bytes], bool]) -> str | None:
-        """The endpoint of a node that isn't a member yet, by its TLS key."""
-        endpoints: list[str] = []
-
-        async def found(endpoint: str, tls_key: bytes) -> None:
-            if is_wanted(tls_key):
-                endpoints.append(endpoint)
-                scope.cancel()
-
-        with anyio.move_on_after(limits.SWEEP_FOR_INVITER) as scope:
-            status = await self._tailnet.look(peers=True)
-            await Sweep(self._network, found).run(status.peers, status.own.owner, ())
-        return endpoints[0] if endpoints else None
-
-    async def _search(self) -> None:
+    async def _search(self, finder: Finder) -> None:
         await self._dialler.settled()
-        if not self._tailnet.status.running or all(map(self._links.to, self._members.others)):
-            return
-        status = await self._tailnet.look(peers=True)
-        if self._lost(status):
-            await self._sweep(status)
-        if self._lost(status):
-            raise Refused("not_on_the_tailnet")
+        if self._missing() and await finder.search(self._missing, partial(self._learn, finder)):
+            raise Refused("not_found")  # so that the job is retried, after a growing pause
 
-    async def _sweep(self, status: Status) -> None:
-        async def found(endpoint: str, tls_key: bytes) -> None:
-            for machine in self._members.others:
-                if self._members.card(machine).tls_key == tls_key:
-                    await self._dialler.learn(machine, "tailnet", [endpoint])
-            if not self._lost(status):
-                scope.cancel()
+    async def _learn(self, finder: Finder, beacon: Beacon) -> None:
+        await self._dialler.learn(beacon.machine, finder.source, beacon.endpoints)
 
-        sweep, resting = Sweep(self._network, found), self._resting()
-        due = [device for device in status.peers if device.addresses[0] not in resting]
-        with anyio.CancelScope() as scope:
-            await sweep.run(due, status.own.owner, set(map(self._members.name, self._lost(status))))
-        if not scope.cancel_called:  # or some of their ports may not have had their turn
-            for address, answered in sweep.answered.items():
-                self._rest(address, hopeful=not answered and address in sweep.likely)
-
-    def _resting(self) -> set[str]:
-        return {address for address, rest in self._rests.items() if rest.until > anyio.current_time()}
-
-    def _rest(self, address: str, *, hopeful: bool) -> None:
-        longer = 4 * self._rests[address].length if address in self._rests else limits.SWEEP_AGAIN_FIRST
-        length = min(longer, limits.SWEEP_AGAIN_LONGEST) if hopeful else limits.SWEEP_AGAIN_LONGEST
-        self._rests[address] = _Rest(anyio.current_time() + length, length, hopeful)
-
-    def _lost(self, status: Status) -> list[bytes]:
-        """The members with no link, and no known address among the tailnet's devices."""
-        addresses = {address for device in (status.own, *status.devices.values()) for address in device.addresses}
+    def _missing(self) -> list[Missing]:
+        members = self._members
         return [
-            machine
-            for machine in self._members.others
-            if not self._links.to(machine) and addresses.isdisjoint(map(host_of, self._hints.endpoints(machine)))
+            Missing(machine, members.name(machine), members.card(machine).tls_key, self._hints.endpoints(machine))
+            for machine in members.others
+            if not self._links.to(machine)
         ]

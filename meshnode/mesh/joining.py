@@ -1,7 +1,4 @@
-"""The inviter's side of joining: makes invites, serves their downloads, and turns one into an admission.
-
-The newcomer's side of joining.
-"""
+"""Brings a machine into a mesh with an invite, on the inviter's side and the newcomer's, and lets a machine leave."""
 
 import logging
 from collections.abc import Callable
@@ -21,13 +18,14 @@ from meshnode.core.identity import Card, digest, verify
 from meshnode.core.membership import Membership, Role, admit, read_record
 from meshnode.core.wording import explain
 from meshnode.mesh.dialler import Dialler
-from meshnode.mesh.discovery import TailnetSearch
+from meshnode.mesh.discovery import Discovery
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
 from meshnode.mesh.routes import Routes
 from meshnode.net import handshake
 from meshnode.net.frames import FrameStream, Hello, Join, Joined, Records, Welcome, record_frames
-from meshnode.net.network import BROKEN, Network, race
+from meshnode.net.network import Network, race, refresh_endpoints
+from meshnode.net.streams import BROKEN
 from meshnode.runtime.jobs import Signals
 from meshnode.runtime.owner import Controls
 from meshnode.runtime.world import World
@@ -39,11 +37,12 @@ log = logging.getLogger(__name__)
 
 
 def invite_id(secret: bytes) -> bytes:
+    """Return the id of an invite, which is a hash of its secret."""
     return digest("invite", secret, ID_BYTES)
 
 
 class Inviter:
-    """The inviter's side of joining: makes invites, serves their downloads, and turns one into an admission."""
+    """Makes invites, serves their downloads, and redeems one by admitting the machine that shows it."""
 
     def __init__(self, world: World, controls: Controls, members: Members) -> None:
         self._world = world
@@ -51,11 +50,11 @@ class Inviter:
         self._members = members
 
     async def invite(self, role: Role) -> tuple[Invite, Code]:
+        """Store a new invite, and return it with its code. Only the code holds the secret."""
         self._members.require_membership()
         if not self._members.now.is_full(self._members.me):
             raise Refused("limited_member", "A limited member can't invite. Ask a full member.")
-        if self._world.network.tailnet:
-            await self._world.network.tailnet.look()  # it may have come up just now, for this very invite
+        await refresh_endpoints(self._world.network)
         endpoints = self._world.network.endpoints()[: limits.INVITE_ENDPOINTS]
         if not endpoints:
             raise Refused("no_address", "This machine has no network address to put in an invite. Connect it first.")
@@ -89,6 +88,7 @@ class Inviter:
         return "" if state == "open" else explain(f"invite_{state}", "The inviting machine")
 
     async def receive(self, frames: FrameStream, joiner: bytes) -> None:
+        """Serve a joiner's connection: redeem its invite, and send it the mesh's records."""
         if self._controls.paused:
             raise Refused("inviter_paused")
         await frames.send(Welcome())
@@ -109,7 +109,7 @@ class Inviter:
         if joiner in members.now.removals:
             raise Refused("removed")
         if invite.redeemed_by == joiner and joiner in members:
-            return  # it never heard our answer
+            return  # it is asking again because our answer was lost
         if (state := invite.state(self._world.clock.wall())) != "open":
             raise Refused(f"invite_{state}")
         if not members.now.is_full(members.me):
@@ -131,27 +131,27 @@ class Joiner:
         links: Links,
         routes: Routes,
         dialler: Dialler,
-        tailnet_search: TailnetSearch | None,
+        discovery: Discovery,
     ) -> None:
         self._world = world
         self._members = members
         self._links = links
         self._routes = routes
         self._dialler = dialler
-        self._tailnet_search = tailnet_search
+        self._discovery = discovery
         self._changes = Signals[None]()
 
     async def join(self, code: Code, name: str) -> bytes:
         """Join the mesh of an invite under `name`, and return the inviter's key."""
-        await self._dialler.settled()  # it may have been removed while it was off
+        await self._dialler.settled()  # this machine may have been removed while it was off
         known = self._members.others
         try:
             inviter = await _join(self._world.network, self._members, self._dialler, code, name)
         except Refused as refusal:
-            if refusal.reason != "unreachable" or not self._tailnet_search:
+            if refusal.reason != "unreachable":
                 raise
-            # The invite may be older than the inviter's place on the tailnet.
-            if not (endpoint := await self._tailnet_search.find(lambda key: pin_of(key) == code.pin)):
+            # The inviter may have got a new address since it made the invite.
+            if not (endpoint := await self._discovery.locate(lambda key: pin_of(key) == code.pin)):
                 raise
             code = replace(code, endpoints=(split_endpoint(endpoint),))
             inviter = await _join(self._world.network, self._members, self._dialler, code, name)
@@ -190,7 +190,7 @@ class Joiner:
 
 
 async def _join(network: Network, members: Members, dialler: Dialler, code: Code, name: str) -> bytes:
-    """Returns the inviter's key. Of an invite to the mesh that we are in, only the addresses are used."""
+    """Try to join once, and return the inviter's key. An invite to our own mesh only teaches us its addresses."""
     async with members.writing:
         inviter = _inviter(members.now, code)
         if inviter == members.me:
@@ -216,12 +216,14 @@ async def _join(network: Network, members: Members, dialler: Dialler, code: Code
 
 
 def _inviter(membership: Membership, code: Code) -> bytes | None:
+    """Return the member whose TLS key has the code's pin."""
     return next((key for key, member in membership.members.items() if pin_of(member.card.tls_key) == code.pin), None)
 
 
 async def _ask_under_a_free_name(
     network: Network, members: Members, code: Code, endpoints: list[str], name: str
 ) -> tuple[Membership, bytes]:
+    """Ask to be admitted as `name`, then as `name-2` and so on, until a name is free."""
     for candidate in islice(numbered(name), limits.NAME_TRIES):
         try:
             return await _ask(network, members, code, endpoints, candidate)
@@ -242,10 +244,10 @@ async def _ask_under_a_free_name(
 async def _ask(
     network: Network, members: Members, code: Code, endpoints: list[str], name: str
 ) -> tuple[Membership, bytes]:
+    """Ask the inviter to admit this machine. Return the mesh's membership and its discovery secret."""
     dialled = await race(network, endpoints, lambda key: pin_of(key) == code.pin)
     async with dialled.stream:
-        frames = FrameStream(dialled.stream)
-        frames.limit = limits.FRAME_BYTES
+        frames = FrameStream(dialled.stream, limits.FRAME_BYTES)
         with anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
             await frames.send(Hello(proof=await handshake.prove(frames, members.identity, "joiner", dialled.tls_key)))
             await handshake.expect(frames, Welcome)

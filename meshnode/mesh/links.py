@@ -1,9 +1,4 @@
-"""The links to other members. Each starts with an exchange of membership records, before any mail.
-
-The links to our guests and hosts. They carry mail, and what a host says of the agents that it shares.
-
-How long each machine has been linked to this one, which ranks it as a relay, and when it last was.
-"""
+"""Holds the open links to members, guests and hosts, and counts how long each member has been linked."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -31,10 +26,12 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Progress:
-    ready: bool = False
-    run: bytes = b""
-    records: list[Record] = field(default_factory=list)  # of a set that has more to come
-    weight: int = 0  # of those
+    """How far a link has got with its opening exchange."""
+
+    ready: bool = False  # the peer's records have arrived, so the link may carry mail
+    run: bytes = b""  # identifies this start of the peer's node
+    records: list[Record] = field(default_factory=list)  # those of a set whose end has not arrived yet
+    weight: int = 0  # what those records count against the limit
 
 
 class Links:
@@ -47,6 +44,7 @@ class Links:
         self._links: dict[bytes, dict[Link, _Progress]] = {}  # oldest first
 
     def to(self, machine: bytes) -> Link | None:
+        """Return the newest link to a member that is ready, or None."""
         for link, progress in reversed(self._links.get(machine, {}).items()):
             if progress.ready and not link.ended:
                 return link
@@ -59,11 +57,12 @@ class Links:
         return [machine for machine in self._links if self.to(machine)]
 
     def one_per_run(self, machine: bytes) -> list[Link]:
+        """Return one link to each running node that has this key. More than one suggests a clone."""
         links = self._links.get(machine, {}).items()
         return list({progress.run: link for link, progress in links if progress.ready and not link.ended}.values())
 
     async def hold(self, frames: FrameStream, peer: bytes, *, agreed_digest: bytes | None) -> None:
-        """Runs a link until it ends. `agreed_digest` names records that the peer is known to have."""
+        """Run a link until it ends. `agreed_digest` names a set of records that the peer is known to have."""
         if peer not in self._members:
             raise Refused("not_a_member")
         link = Link(frames, peer, "member")
@@ -116,8 +115,12 @@ class Links:
             self._make_ready(link)
 
     def _make_ready(self, link: Link) -> None:
-        # A new link is never refused for an old one, which may be dead. Only one end closes, or both links could go.
-        # A link to another run is left to its probe: should it answer, that is a clone, and would only dial again.
+        """Open a link for mail, and close or probe the older links to its machine.
+
+        A new link is never refused because of an old one, which may be dead. Only the end with the higher key closes
+        the old one, or both links could be lost. A link to another start of the node is only probed: if it answers, it
+        leads to a clone, which would just dial again.
+        """
         links = self._links[link.peer]
         for older in [other for other, progress in links.items() if progress.ready]:
             if self._members.me > link.peer and links[older].run == links[link].run:
@@ -129,6 +132,7 @@ class Links:
         self._dispatcher.link_opened(link)
 
     def pass_on_records(self, fresh: Sequence[Record]) -> None:
+        """Send new records on every link, and close the links of machines that they remove."""
         for peer, links in self._links.items():
             for link in links:
                 if peer not in self._members.now.members:
@@ -157,11 +161,10 @@ class OutsideLinks:
         return next((link for link in found if not link.ended), None)
 
     async def hold(self, frames: FrameStream, peer: bytes, side: Side) -> None:
-        """Runs a link until it ends. An older one may be dead, and if it isn't, one is enough."""
+        """Run a link until it ends. It replaces any older link to that machine, which may be dead."""
         if older := self.to(peer, side):
             older.close("replaced")
         self.all.append(link := Link(frames, peer, side))
-        link.backlog_limit = limits.GUEST_BACKLOG_BYTES
         self.close_ended()
         try:
             self._dispatcher.outside_link_opened(link)
@@ -171,6 +174,7 @@ class OutsideLinks:
         self._dispatcher.route_changed(peer)
 
     def close_ended(self) -> None:
+        """Close the links of machines that are no longer welcome as a guest or a host."""
         for link in self.all:
             if link.principal == "guest":
                 is_welcome = bool(self._contacts.share_of(link.peer)) and not self._controls.guests_off
@@ -184,7 +188,7 @@ class OutsideLinks:
 
 
 class PeerUptimes:
-    """How long each machine has been linked to this one, which ranks it as a relay, and when it last was."""
+    """Counts how long each member has been linked to this machine, and when it last was. This ranks the relays."""
 
     def __init__(self, world: World, links: Links) -> None:
         self._database = world.database
@@ -202,12 +206,13 @@ class PeerUptimes:
         return dict(self._machines)
 
     def relays_for(self, recipient: bytes) -> list[bytes]:
-        """The members that we could give a copy now, those most often online first."""
+        """Return the members that could take a relay copy now, those that are most often online first."""
         machines = self.current()
         candidates = [machine for machine in self._links.machines() if machine != recipient]
         return sorted(candidates, key=lambda machine: (-machines[machine].linked_seconds, machine))
 
     def count(self, machine: bytes) -> None:
+        """Add the time since the last count to a machine's total. Call it when a link opens or closes."""
         now = self._clock.elapsed()
         before = self._machines.get(machine, PeerUptime(0, 0)).linked_seconds
         self._machines[machine] = PeerUptime(before + now - self._counted_to.pop(machine, now), self._clock.wall())

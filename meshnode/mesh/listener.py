@@ -1,4 +1,7 @@
-"""Decides who has connected: a member or a guest gets a link, a newcomer is heard out, and others are told why not."""
+"""Answers incoming connections.
+
+A member or a guest gets a link, a newcomer may join or pair, and others are refused.
+"""
 
 import logging
 import math
@@ -18,8 +21,8 @@ from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
 from meshnode.net import handshake
 from meshnode.net.frames import FrameStream, Hello, Refusal, Welcome
-from meshnode.net.network import BROKEN
-from meshnode.net.tls import Rationed, wants_download
+from meshnode.net.streams import BROKEN, Rationed
+from meshnode.net.tls import wants_download
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
 from meshnode.thin.errors import Refused
@@ -33,7 +36,7 @@ Stay = Callable[[], Awaitable[None]]  # runs a link until it ends
 
 
 class Listener:
-    """Decides who has connected, and gives that machine a link, a hearing or a refusal."""
+    """Finds out who has connected, while limiting the time and bytes that a stranger can use."""
 
     def __init__(
         self,
@@ -68,7 +71,10 @@ class Listener:
 
     @contextmanager
     def _as_stranger(self, host: str) -> Iterator[anyio.CancelScope]:
-        """The host with the most connections gives up its oldest, so that strangers can't keep a member out."""
+        """Limit the time for a connection to prove who it is, and the number of such connections.
+
+        At the limit, the host with the most connections loses its oldest, so that strangers can't keep a member out.
+        """
         if len(self._strangers) >= limits.STRANGERS:
             ((busiest, _),) = Counter(self._strangers.values()).most_common(1)
             oldest = next(scope for scope, source in self._strangers.items() if source == busiest)
@@ -82,11 +88,13 @@ class Listener:
                 self._strangers.pop(scope, None)
 
     def _trust(self, scope: anyio.CancelScope, rationed: Rationed) -> None:
+        """Lift a stranger's limits, for an HTTP client that has shown a good secret."""
         self._strangers.pop(scope, None)
         scope.deadline = math.inf
         rationed.lift()
 
     async def _identify(self, frames: FrameStream) -> Stay | None:
+        """Run the listener's half of the handshake. Return what runs the link, or None if there is no link."""
         dialler = b""
         try:
             hello, proof = await handshake.challenge(frames, self._members.identity, self._world.random.randbytes(32))
@@ -105,12 +113,13 @@ class Listener:
             evidence = self._members.now.evidence_against(dialler) if refusal.reason == "removed" else []
             await frames.send(Refusal(reason=refusal.reason, records=[record.signed for record in evidence]))
             return None
-        # Its own digest back tells a dialler that is behind that we lack none of its records.
+        # If the dialler is only behind, we return its own digest, which tells it that we have all of its records.
         membership = self._members.now
         await frames.send(Welcome(digest=membership.digest if membership.since(hello.digest) is None else hello.digest))
         return partial(self._links.hold, frames, dialler, agreed_digest=hello.digest)
 
     async def _admit(self, dialler: bytes, hello: Hello) -> None:
+        """Refuse a dialler that is not a member, unless the admissions that it shows make it one."""
         members = self._members
         if dialler not in members.now.members:
             # A newcomer may show its own chain. Nothing else is taken from a machine that isn't a member yet.

@@ -1,4 +1,4 @@
-"""The membership as this node knows it, kept in step with the store."""
+"""Keeps the current membership in memory, in step with the store."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 
 class Members:
+    """This machine's identity, and the current `Membership`, which is `now`. Every new record goes through here."""
+
     def __init__(
         self, world: World, dispatcher: "Dispatcher", journal: Journal, identity: Identity, membership: Membership
     ) -> None:
@@ -37,7 +39,7 @@ class Members:
         self.discovery_secret = await self._database.run(facts.get, "discovery_secret", b"")
 
     def __contains__(self, key: bytes) -> bool:
-        """To a machine that has been removed, nobody is a member."""
+        """Return whether a machine is a member. Once this machine has been removed, no machine counts as one."""
         return key in self.now.members and self.me in self.now.members
 
     @property
@@ -64,7 +66,7 @@ class Members:
             )
 
     def unseen(self, signed: Iterable[Signed]) -> list[Record]:
-        """Those that are new to us and well signed."""
+        """Return those of the records that are new to us and have a good signature."""
         fresh = {}
         for each in signed:
             if record_id(each) not in self.now.records:
@@ -75,11 +77,14 @@ class Members:
         return list(fresh.values())
 
     async def merge(self, fresh: Sequence[Record]) -> None:
+        """Store the records from a peer that are new and worth keeping."""
         if fresh:
             async with self.writing:
                 await self.commit(self.now.worth_keeping([r for r in fresh if r.id not in self.now.records]))
 
     async def commit(self, fresh: Sequence[Record], along_with: Callable[[Connection], None] | None = None) -> None:
+        """Store records, in one transaction with `along_with`, and announce them. The caller holds `writing`."""
+
         def store(db: Connection) -> None:
             machines.add_records(db, fresh)
             if along_with:
@@ -92,15 +97,17 @@ class Members:
             self._dispatcher.membership_changed(fresh)
 
     async def replace(self, membership: Membership, discovery_secret: bytes) -> None:
+        """Switch to another mesh."""
         await self._database.run(machines.replace_mesh, membership.records.values(), discovery_secret)
         self.now, self.discovery_secret = membership, discovery_secret
         self._dispatcher.membership_changed([])
 
     def removal_of(self, target: bytes, *, with_invited: bool) -> Record:
+        """Sign a removal of `target`. With `with_invited`, it also removes the machines that `target` admitted."""
         self.require_membership()
         if target != self.me and not self.now.is_full(self.me):
             raise Refused("limited_member", "A limited member can't remove another machine. Ask a full member.")
-        # Whatever happens to the others, a machine never removes itself by way of its inviter.
+        # If the target admitted this machine, that admission is always kept, or we would remove ourselves.
         keep = [admission for admission in self.now.chain(self.me) if admission.author == target]
         return remove(self.identity, self.now.id, target, keep if with_invited else self.now.admissions_by(target))
 

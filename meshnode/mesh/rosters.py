@@ -1,4 +1,8 @@
-"""Tells the other machines our agents and addresses, and keeps what they tell us."""
+"""Exchanges rosters, in which each machine lists its agents and its addresses.
+
+A machine sends its own roster on each of its links. It passes another's on only to members that have no link to that
+machine, since they may need its addresses to make one.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -27,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Rosters:
-    """Tells the other machines our agents and addresses, and keeps what they tell us."""
+    """Sends this machine's roster when it changes, and keeps the latest roster of every other machine."""
 
     def __init__(
         self,
@@ -54,8 +58,8 @@ class Rosters:
         self._known: dict[bytes, tuple[Roster, Signed]] = {}
         self._serials = itertools.count()
         self._announcing = Job(tasks, self._announce, gather=limits.ROSTER_DELAY)
-        self._unintroduced: dict[Link, None] = {}
-        self._unpassed: set[bytes] = set()  # machines with a new roster
+        self._unintroduced: dict[Link, None] = {}  # new links that have not been sent the other machines' rosters
+        self._unpassed: set[bytes] = set()  # machines whose new roster has not been passed on
         self._passing_on = Job(tasks, self._pass_on_the_rest, gather=limits.INTRODUCTION_DELAY)
 
     async def load(self) -> None:
@@ -66,7 +70,7 @@ class Rosters:
             self._known[roster.machine] = roster, signed
 
     def agents(self, machine: bytes) -> list[Profile]:
-        """As last heard."""
+        """Return a machine's agents, as we last heard of them."""
         if machine == self._members.me:
             return self._own_agents()
         if machine in self._contacts.hosts and machine not in self._members.now.members:
@@ -80,6 +84,7 @@ class Rosters:
         self._send_own_if_changed()
 
     def greet(self, link: Link) -> None:
+        """Send our roster on a new link."""
         if not self._send_own_if_changed():
             link.send(News(roster=self._known[self._members.me][1]))
 
@@ -96,6 +101,7 @@ class Rosters:
         return True
 
     def introduce(self, link: Link) -> None:
+        """Send a newly linked member the rosters of the machines that it has no link to, now or after a delay."""
         if self._routes.reach_of(link) <= 1:  # we are its first link, and it may know of no other way in
             self._introduce_others(link)
         else:
@@ -103,7 +109,7 @@ class Rosters:
             self._passing_on.poke()
 
     async def _pass_on_the_rest(self) -> None:
-        """By now most machines have heard most rosters at first hand."""
+        """Pass on the rosters that are still needed. After the delay, most have arrived directly."""
         for link in self._links.all():
             if link in self._unintroduced:
                 self._introduce_others(link)
@@ -123,12 +129,13 @@ class Rosters:
             link.send(News(roster=self._known[machine][1]))
 
     async def hear(self, link: Link, news: News) -> None:
+        """Take in a roster that has arrived, unless it is passed on and we have a better source."""
         roster = verify(Roster, news.roster)
         machine, first_hand = roster.machine, roster.machine == link.peer
         last = self._known[machine][0] if machine in self._known else None
         if machine not in self._members or machine == self._members.me:
             return
-        # First-hand word needs no serial, so a machine restored from a backup is believed.
+        # A roster from its own machine is accepted at any serial, since that machine may be restored from a backup.
         if not first_hand and (self._links.to(machine) or (last and last.serial >= roster.serial)):
             return
         self._known[machine] = roster, news.roster
@@ -143,5 +150,5 @@ class Rosters:
 
 
 def _lasting(roster: Roster) -> set[tuple[object, ...]]:
-    """What is worth a write to disk, since it still holds while its machine is off."""
+    """Return the part of a roster that still holds while its machine is off. Only a change to it is stored."""
     return {(each.agent, each.project, each.about, each.hosted) for each in roster.agents}

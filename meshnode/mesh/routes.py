@@ -1,6 +1,7 @@
-"""Gets a request to a machine: over our link to it, or through a member that has one.
+"""Gets a request to a machine, over our own link to it or through a bridge, and measures those paths for `watch`.
 
-By which path each machine is reached, and how fast. Nothing is measured unless someone is watching.
+A bridge is a member that has a link to both machines. Members tell each other which machines they have a link to, so
+that each knows its bridges.
 """
 
 import math
@@ -11,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
-from meshnode.core.endpoints import all_are_local, is_loopback, join_endpoint, on_tailnet
+from meshnode.core.endpoints import kind_of_host
 from meshnode.core.wire import decode, encode
 from meshnode.mesh.directory import Directory
 from meshnode.mesh.links import Links, OutsideLinks
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Routes:
-    """Gets a request to a machine: over our link to it, or through a member that has one."""
+    """Sends requests by the best route, and serves or passes on those that arrive."""
 
     def __init__(
         self,
@@ -44,25 +45,29 @@ class Routes:
         self._outside_links = outside_links
         self._random = world.random
         self._reach: dict[Link, set[bytes]] = {}
-        self._untold: set[bytes] = set()  # machines whose link has opened or closed since we last said
+        self._untold: set[bytes] = set()  # machines whose link has opened or closed since we last told our peers
         self._telling = Job(tasks, self._tell_peers, gather=limits.REACH_DELAY)
 
     def exists(self, machine: bytes) -> bool:
+        """Return whether a request can reach a machine now."""
         if machine not in self._members:
             return bool(self._outside_links.to(machine))
         return machine == self._members.me or bool(self._links.to(machine)) or self._is_bridged(machine)
 
     def bridges(self, machine: bytes) -> list[Link]:
+        """Return our links to the members that have a link to this machine."""
         return [link for link, reach in self._reach.items() if machine in reach and not link.ended]
 
     def reaches(self, link: Link, machine: bytes) -> bool:
+        """Return whether a link's peer has a link to this machine."""
         return machine in self._reach.get(link, ())
 
     def reach_of(self, link: Link) -> int:
-        """How many machines its peer has a link to."""
+        """Return how many machines a link's peer has a link to."""
         return len(self._reach.get(link, ()))
 
     async def ask(self, machine: bytes, request: Request) -> Outcome:
+        """Send a request to a machine, and return its outcome. A request to this machine is handled directly."""
         if machine == self._members.me:
             return await self._dispatcher.requests[type(request)](request, machine)
         if link := self._links.to(machine) or self._outside_links.to(machine):
@@ -73,6 +78,7 @@ class Routes:
         raise Refused("no_route")
 
     async def serve(self, link: Link, ask: Ask) -> bytes:
+        """Answer a request, or pass it on. Refuse one that its sender has no right to make."""
         is_member = link.principal == "member"
         if not is_member and (ask.onward_to or ask.passed):
             raise Refused("not_a_member")
@@ -91,6 +97,7 @@ class Routes:
         return encode(await self._dispatcher.requests[type(request)](request, link.peer))
 
     async def hear_reach(self, link: Link, frame: Reach) -> None:
+        """Update the machines that a peer has a link to, and report the routes that this opens or closes."""
         first = link not in self._reach
         reach = self._reach.setdefault(link, set())
         opened = [machine for machine in frame.gained if not self.exists(machine)]
@@ -159,14 +166,17 @@ class Paths:
         self._tried_at: dict[bytes, float] = {}
 
     def kind(self, machine: bytes) -> str | None:
-        """`loopback`, `lan`, `tailscale`, `internet` or `bridge`. None for this machine, or one that is away."""
+        """Name the kind of path to a machine: that of its link's network, or `bridge`.
+
+        Return None for this machine, and for one that is away.
+        """
         link = self._links.to(machine) or self._outside_links.to(machine)
         if link:
             return kind_of_host(link.remote_host) if link.remote_host else None
         return "bridge" if machine != self._members.me and self._routes.exists(machine) else None
 
     async def measure(self) -> None:
-        """Starts the round trips that are due, and waits a moment, or our own work would be timed with them."""
+        """Start the round trips that are due, and wait a moment, so that the caller's work is not timed with them."""
         now, endings = anyio.current_time(), []
         for machine in filter(self._routes.exists, self._directory.everyone() - {self._members.me}):
             if now - self._tried_at.get(machine, -math.inf) >= limits.WATCH_PULSE:
@@ -191,13 +201,3 @@ class Paths:
     def forget(self, machine: bytes) -> None:
         self.round_trips.pop(machine, None)
         self._tried_at.pop(machine, None)
-
-
-def kind_of_host(host: str) -> str:
-    # A listener on both families sees an IPv4 peer as ::ffff:192.168.1.5.
-    endpoint = join_endpoint(host.removeprefix("::ffff:"), 0)
-    if is_loopback(endpoint):
-        return "loopback"
-    if on_tailnet(endpoint):
-        return "tailscale"
-    return "lan" if all_are_local([endpoint]) else "internet"

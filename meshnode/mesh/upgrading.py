@@ -1,7 +1,4 @@
-"""Members tell each other their time and their version, when a doctor asks.
-
-Hands this node's code to a member that asks, and asks a full member for its own.
-"""
+"""Lets members compare their versions and clocks, and fetch each other's code for `meshnode upgrade`."""
 
 from meshnode import __version__
 from meshnode.core.wording import explain
@@ -26,6 +23,7 @@ class Upgrader:
         self._routes = routes
 
     async def fetch(self, machine: bytes) -> PackedCode:
+        """Return the code that a full member runs. It needs a direct link."""
         name = self._members.name(machine)
         if not self._members.now.is_full(machine):
             raise Refused("limited_member", f"{name} is a limited member, so its code is not taken. Ask a full one.")

@@ -361,7 +361,7 @@ class FrameStream:
 
     def __init__(self, stream: ByteStream, limit: int = limits.STRANGER_FRAME_BYTES) -> None:
         self.stream = stream
-        self.limit = limit
+        self._limit = limit
         self._buffer = bytearray()
 
     async def send(self, *frames: Frame) -> None:
@@ -373,7 +373,7 @@ class FrameStream:
         `limit` overrides the stream's own. `on_bytes` is called whenever bytes arrive, with whether the frame still
         lacks some.
         """
-        limit, buffer = limit or self.limit, self._buffer
+        limit, buffer = limit or self._limit, self._buffer
         while True:
             if len(buffer) < 4:
                 await self._fill(4, on_bytes)

@@ -36,7 +36,7 @@ class Link:
         self.peer = peer
         self.principal = principal
         self.ended: str | None = None  # the reason, once the link has ended
-        self.backlog_limit = limits.BACKLOG_BYTES if principal == "member" else limits.GUEST_BACKLOG_BYTES
+        self._backlog_limit = limits.BACKLOG_BYTES if principal == "member" else limits.GUEST_BACKLOG_BYTES
         self._frames = frames
         self._scope = anyio.CancelScope()
         self._write = frames.stream.extra(StreamAttribute.write_now, self._queue)
@@ -77,7 +77,7 @@ class Link:
             return
         self._spoke_at = anyio.current_time()
         try:
-            if self._write(framed(frame)) > self.backlog_limit:
+            if self._write(framed(frame)) > self._backlog_limit:
                 self.close("not_reading")
         except BROKEN:
             self.close("closed")

@@ -1,9 +1,9 @@
-"""Finds members on the local network. A stranger sees random names and a record that it can't read."""
+"""Finds members on the local network by mDNS. A stranger sees only random names and a record that it can't read."""
 
 import logging
 import math
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 import anyio
 from nacl.exceptions import CryptoError
@@ -15,11 +15,11 @@ from meshnode.core import limits
 from meshnode.core.endpoints import host_of
 from meshnode.core.wire import decode, encode
 from meshnode.net.interfaces import assigned_ipv4
-from meshnode.net.network import Beacon
+from meshnode.net.network import Beacon, Finder, Found
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
-logging.getLogger("zeroconf").setLevel(logging.CRITICAL)  # it takes every vanished address for a fault
+logging.getLogger("zeroconf").setLevel(logging.CRITICAL)  # it logs every vanished address as an error
 
 SERVICE = "_meshnode._tcp.local."
 _PIECE_BYTES = 240  # a TXT string holds 255
@@ -28,8 +28,12 @@ _LOOKUP_MILLISECONDS = 3000
 _LOOKUPS = 64
 
 
-class Mdns:
-    async def run(self, secret: bytes, own: Beacon, found: Callable[[Beacon], Awaitable[None]]) -> None:
+class Mdns(Finder):
+    """The finder that announces this machine's encrypted beacon by multicast, and listens for the others'."""
+
+    source = "mdns"
+
+    async def run(self, secret: bytes, own: Beacon, found: Found) -> None:
         # An address may have gone just now, and a tailnet's has no interface in userspace mode.
         addresses = sorted(assigned_ipv4().intersection(map(host_of, own.endpoints)))[:_INTERFACES]
         if not addresses:
@@ -41,7 +45,7 @@ class Mdns:
                 SERVICE,
                 f"{name}.{SERVICE}",
                 server=f"{name}.local.",
-                # The real ones are in the record. In the open, they would show each network our place on the others.
+                # The real port and addresses are encrypted, or each network would learn our addresses on the others.
                 port=0,
                 parsed_addresses=["0.0.0.0"],
                 properties=_lock(own, secret),
@@ -57,14 +61,17 @@ class Mdns:
 
 
 async def _keep_announcing(zeroconf: AsyncZeroconf, service: AsyncServiceInfo) -> None:
-    """The library speaks only in the first seconds, when a network that was just joined may still drop packets."""
+    """Repeat the announcement.
+
+    zeroconf announces only in the first seconds, when a network that was just joined may still drop packets.
+    """
     settled_at = anyio.current_time() + limits.ROAMING
     while True:
         await anyio.sleep(limits.ROAMING_BEACONS if anyio.current_time() < settled_at else limits.BEACON_INTERVAL)
         zeroconf.zeroconf.async_send(zeroconf.zeroconf.generate_service_broadcast(service, None))
 
 
-async def _browse(zeroconf: AsyncZeroconf, secret: bytes, found: Callable[[Beacon], Awaitable[None]]) -> None:
+async def _browse(zeroconf: AsyncZeroconf, secret: bytes, found: Found) -> None:
     announce, announced = anyio.create_memory_object_stream[str](math.inf)
     lookups = anyio.Semaphore(_LOOKUPS)
 
@@ -96,6 +103,7 @@ async def _browse(zeroconf: AsyncZeroconf, secret: bytes, found: Callable[[Beaco
 
 
 def _lock(beacon: Beacon, secret: bytes) -> dict[bytes, bytes]:
+    """Encrypt a beacon, and cut it into the values of a TXT record."""
     box = bytes(SecretBox(secret).encrypt(encode(beacon)))
     return {b"%d" % n: box[start : start + _PIECE_BYTES] for n, start in enumerate(range(0, len(box), _PIECE_BYTES))}
 

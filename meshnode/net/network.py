@@ -1,59 +1,184 @@
-"""What the node needs of a network. `tls` is the real one; tests have another, in memory.
+"""Defines what the node needs from a network, and dials a machine at several addresses at once.
 
-Tries a machine's addresses together, each with a head start over the next.
+A `Transport` opens a byte stream to an address, and the `Network` runs TLS inside that stream. A `Finder` discovers
+addresses. The mesh knows only these three interfaces.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, NamedTuple, Protocol
+import errno
+import importlib
+import pkgutil
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 import anyio
 from anyio.abc import ByteStream
 from pydantic import Field
 
 from meshnode.core import limits
-from meshnode.core.endpoints import Endpoint
+from meshnode.core.endpoints import Endpoint, typed_endpoint
 from meshnode.core.wire import Key, Wire
-from meshnode.net.streams import BROKEN as BROKEN
-from meshnode.net.tailnet import Tailnet
+from meshnode.net import transports
+from meshnode.net.streams import BROKEN
 from meshnode.thin.errors import Refused
 
-
-class Dialled(NamedTuple):
-    stream: ByteStream
-    tls_key: bytes  # that the other end has proved to hold
-    endpoint: str
-
-
-class Network(Protocol):
-    tailnet: Tailnet | None
-
-    def endpoints(self) -> list[str]:
-        """Where others may reach this node."""
-
-    async def dial(self, endpoint: str) -> Dialled: ...
-
-    async def serve(self, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
-        """Hands over each connection as it comes, before any work is spent on it."""
-
-    async def secure(self, connection: ByteStream) -> ByteStream:
-        """The listener's half of TLS."""
-
-    async def changed(self) -> None:
-        """Returns when an interface has changed or the clock has jumped, as it does after sleep."""
+_NO_WAY_THERE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN, errno.ETIMEDOUT)
 
 
 class Beacon(Wire):
+    """Says where a machine is."""
+
     machine: Key
     endpoints: Annotated[list[Endpoint], Field(max_length=limits.ENDPOINTS)]
 
 
-class Finder(Protocol):
-    async def run(self, secret: bytes, own: Beacon, found: Callable[[Beacon], Awaitable[None]]) -> None:
-        """Shows `own` to those who know the secret, and reports theirs, until it is cancelled."""
+class Missing(NamedTuple):
+    """A member that we have no link to, with the addresses that we already know for it."""
+
+    key: bytes
+    name: str
+    tls_key: bytes
+    endpoints: list[str]
+
+
+Found = Callable[[Beacon], Awaitable[None]]
+
+
+class Finder:
+    """A way to discover where machines are. It overrides `run` to listen all the time, or `search` to go looking."""
+
+    source: ClassVar[str]  # the name under which the addresses that it finds are stored
+
+    async def run(self, secret: bytes, own: Beacon, found: Found) -> None:
+        """Announce `own` to the machines that know the mesh's secret, and report theirs, until cancelled."""
+
+    async def search(self, missing: Callable[[], list[Missing]], found: Found) -> bool:
+        """Look once for the members that are missing. Return whether it is worth looking again later."""
+        return False
+
+    async def locate(self, is_wanted: Callable[[bytes], bool]) -> str | None:
+        """Return an endpoint at which a node with the wanted TLS key answers, or None. It need not be a member."""
+        return None
+
+    def network_changed(self) -> None:
+        """Forget what was only true of the network that this machine was on before."""
+
+
+class Transport(ABC):
+    """A way to reach another machine. To add one, put a module with a subclass into `meshnode/net/transports`.
+
+    A transport with a `scheme` takes addresses such as `ssh://gpu`. Only the owner's settings can give such an address:
+    what a peer tells us must be `HOST:PORT`. A peer therefore can never make this node use that transport.
+    """
+
+    scheme: ClassVar[str | None] = None
+    is_fallback: ClassVar[bool] = False  # it gets an address only if no other transport takes it
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self | None:
+        """Return the transport as the owner's settings configure it, or None if they turn it off."""
+        return cls()
+
+    def takes(self, address: str) -> bool:
+        """Return whether this transport is the one for the address."""
+        return address.startswith(f"{self.scheme}://")
+
+    @abstractmethod
+    async def open(self, address: str) -> ByteStream:
+        """Return a stream to the listening port of the node at that address, or raise `OSError`."""
+
+    def own_hosts(self) -> list[str]:
+        """Return the hosts at which other machines can reach our listening port by this transport."""
+        return []
+
+    async def refresh(self) -> None:
+        """Bring `own_hosts` up to date now, if `changed` may be slow to notice."""
+        return
+
+    async def changed(self) -> None:
+        """Return when `own_hosts` or the routes to other machines may have changed."""
+        await anyio.sleep_forever()
+
+    async def hosts_named(self, name: str) -> list[str] | None:
+        """Return the hosts of the machine that has this name on the transport's own network, or None."""
+        return None
+
+    def finder(self, network: "Network") -> Finder | None:
+        """Return the transport's own way to discover machines, if it has one."""
+        return None
+
+
+class Dialled(NamedTuple):
+    """A connection that we have opened, with TLS set up and nothing sent yet."""
+
+    stream: ByteStream
+    tls_key: bytes  # the key that the other end has proved to hold
+    endpoint: str
+
+
+class Network(Protocol):
+    """Opens and accepts encrypted connections. `TlsNetwork` is the real one, and the simulator has one in memory."""
+
+    @property
+    def transports(self) -> Sequence[Transport]: ...
+
+    def endpoints(self) -> list[str]:
+        """Return the endpoints at which other machines may reach this node."""
+
+    async def dial(self, endpoint: str) -> Dialled:
+        """Connect to an address, and run the dialler's half of TLS. The caller must check the key."""
+
+    async def serve(self, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
+        """Pass each incoming connection to `handle` as it comes, before any work is spent on it."""
+
+    async def secure(self, connection: ByteStream) -> ByteStream:
+        """Run the listener's half of TLS on an incoming connection."""
+
+    async def changed(self) -> None:
+        """Return when this machine's addresses have changed, or it has slept."""
+
+
+def load_transports(settings: Mapping[str, Any]) -> list[Transport]:
+    """Return the transports that the settings allow, in the order in which they are offered an address."""
+    kinds = sorted(_transport_classes(), key=lambda kind: kind.is_fallback)
+    return [transport for kind in kinds if (transport := kind.from_settings(settings))]
+
+
+def owners_address(typed: str) -> str:
+    """Return the normal form of an address in the owner's settings: an endpoint, or one with a transport's scheme."""
+    if match := re.fullmatch(r"(\w+)://(\w[\w.:@/+-]*)", typed.strip()):
+        scheme = match[1].lower()
+        if any(kind.scheme == scheme for kind in _transport_classes()):
+            return f"{scheme}://{match[2]}"
+    return typed_endpoint(typed)
+
+
+def _transport_classes() -> list[type[Transport]]:
+    for module in pkgutil.iter_modules(transports.__path__, f"{transports.__name__}."):
+        importlib.import_module(module.name)
+    return Transport.__subclasses__()
+
+
+async def refresh_endpoints(network: Network) -> None:
+    """Update the network's endpoints before they go into an invite or a link. A transport may just have come up."""
+    for transport in network.transports:
+        await transport.refresh()
+
+
+async def hosts_named(network: Network, name: str) -> list[str] | None:
+    """Return the hosts of the machine that any transport knows by this name, or None."""
+    for transport in network.transports:
+        if (hosts := await transport.hosts_named(name)) is not None:
+            return hosts
+    return None
 
 
 async def race(network: Network, endpoints: Sequence[str], is_wanted: Callable[[bytes], bool]) -> Dialled:
-    """The first connection whose TLS key is the wanted one. Nothing is said on any."""
+    """Dial the endpoints, and return the first connection whose TLS key is the wanted one. Nothing is sent on any.
+
+    Each endpoint gets a short head start over the next. If all fail, the refusal says why each one did.
+    """
     winners: list[Dialled] = []
     failures = dict.fromkeys(endpoints, "no answer")
 
@@ -89,7 +214,20 @@ async def race(network: Network, endpoints: Sequence[str], is_wanted: Callable[[
 
 
 async def reach(network: Network, endpoints: Sequence[str], tls_key: bytes) -> str:
-    """One of the endpoints at which that key answers."""
+    """Return one of the endpoints at which a node with that TLS key answers."""
     dialled = await race(network, endpoints, lambda key: key == tls_key)
     await anyio.aclose_forcefully(dialled.stream)
     return dialled.endpoint
+
+
+async def probe(network: Network, endpoint: str, found: Callable[[str, bytes], Awaitable[None]] | None = None) -> bool:
+    """Return whether the host answers at all, even if only to refuse. If a node answers, pass its key to `found`."""
+    try:
+        with anyio.fail_after(limits.DIAL_TIMEOUT):
+            dialled = await network.dial(endpoint)
+    except BROKEN as error:
+        return not isinstance(error, TimeoutError) and getattr(error, "errno", None) not in _NO_WAY_THERE
+    await anyio.aclose_forcefully(dialled.stream)
+    if found:
+        await found(endpoint, dialled.tls_key)
+    return True

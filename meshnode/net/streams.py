@@ -1,24 +1,27 @@
-"""The byte streams under a link: a TCP connection, TLS on top of any stream, and a limit for strangers.
+"""Provides the byte streams under a link: TCP, a subprocess's pipes, TLS inside either, and a limit for strangers.
 
 anyio has streams for TCP and TLS too. These take far less CPU for each frame and for each megabyte, and can be written
 to without waiting, so that a frame leaves at once and not on a later turn of the event loop.
 """
 
 import asyncio
+import logging
 import math
 import socket
 import ssl
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self, cast
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import ByteStream, SocketAttribute
+from anyio.abc import ByteStream, Process, SocketAttribute
 
 from meshnode.core import limits
 from meshnode.thin.errors import Refused
+
+log = logging.getLogger(__name__)
 
 # The ways in which a stream can end. `ssl.SSLError` and `TimeoutError` are kinds of `OSError`.
 BROKEN = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
@@ -127,6 +130,38 @@ class TcpStream(asyncio.Protocol, ByteStream):
         self._drained.set()
 
 
+class ProcessStream(ByteStream):
+    """A connection through a subprocess's standard input and output. Closing it kills the process.
+
+    When the output ends, `explain` gets what the process has printed as errors. It returns the error to raise, or None.
+    """
+
+    def __init__(self, process: Process, explain: Callable[[bytes], OSError | None]) -> None:
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        self._process, self._input, self._output, self._errors = process, process.stdin, process.stdout, process.stderr
+        self._explain = explain
+
+    async def receive(self, max_bytes: int = RECEIVE_BYTES) -> bytes:
+        try:
+            return await self._output.receive(max_bytes)
+        except anyio.EndOfStream:
+            if error := self._explain(b"".join([piece async for piece in self._errors])):
+                raise error from None
+            raise
+
+    async def send(self, item: bytes) -> None:
+        await self._input.send(item)
+
+    async def send_eof(self) -> None:
+        await self._input.aclose()
+
+    async def aclose(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        with anyio.CancelScope(shield=True):
+            await self._process.aclose()
+
+
 class TlsStream(ByteStream):
     """TLS on top of another stream. Call `shake_hands` first.
 
@@ -233,3 +268,23 @@ class Rationed(ByteStream):
     @property
     def extra_attributes(self) -> Mapping[Any, Callable[[], Any]]:
         return self._connection.extra_attributes
+
+
+async def accept_for_ever(
+    accept: Callable[[], Awaitable[ByteStream]], handle: Callable[[ByteStream], Awaitable[None]]
+) -> None:
+    """Handle each incoming connection in its own task. No connection, and no flood of them, ends the loop."""
+
+    async def contained(connection: ByteStream) -> None:
+        try:
+            await handle(connection)
+        except Exception:
+            log.exception("a connection failed")
+
+    async with anyio.create_task_group() as tasks:
+        while True:
+            try:
+                tasks.start_soon(contained, await accept())
+            except OSError as error:  # out of descriptors, or the caller has gone already
+                log.warning("could not accept a connection: %s", error.strerror)
+                await anyio.sleep(limits.RETRY_FIRST)

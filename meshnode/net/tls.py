@@ -1,24 +1,18 @@
-"""The TLS key, and the certificate that TLS wants around it. Only the key is ever checked.
+"""Implements the real network: a listening TCP port, and TLS 1.3 inside whichever transport reaches a machine.
 
-Serves a listening socket so that no one connection, and no flood of them, can end the node.
-
-A connection from which only so many bytes are taken, until we know who is there.
-
-The real network: TLS 1.3 over TCP.
+TLS needs a certificate, so each machine has a self-signed one. Only the key in it is ever checked.
 """
 
 import asyncio
 import datetime
 import errno
-import logging
 import socket
 import ssl
-import time
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
-from anyio.abc import ByteStream, SocketAttribute
+import anyio.lowlevel
+from anyio.abc import ByteStream
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -26,18 +20,16 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from meshnode.core import limits
 from meshnode.core.endpoints import join_endpoint, lan_first, split_endpoint
-from meshnode.net.interfaces import Announcements, usable_addresses
-from meshnode.net.network import Dialled
-from meshnode.net.streams import Rationed as Rationed
-from meshnode.net.streams import StreamAttribute, TcpStream, TlsStream
-from meshnode.net.tailnet import Tailnet
+from meshnode.net.network import Dialled, Transport
+from meshnode.net.streams import StreamAttribute, TcpStream, TlsStream, accept_for_ever
 from meshnode.thin.errors import Refused
 
-log = logging.getLogger(__name__)
+ALPN = "meshnode/1"
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
 def new_certificate() -> bytes:
-    """A private key and its certificate. P-256, because the LibreSSL in Apple's curl has no Ed25519."""
+    """Make a private key and its certificate, as PEM. The key is P-256, since Apple's curl can't do Ed25519."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "node")])
     certificate = x509.CertificateBuilder(
@@ -52,10 +44,12 @@ def new_certificate() -> bytes:
 
 
 def key_of_pem(pem: bytes) -> bytes:
+    """Return the public key in a PEM certificate, in the form that a card has it."""
     return _public_key(x509.load_pem_x509_certificate(pem))
 
 
 def key_of_der(der: bytes) -> bytes:
+    """Return the public key in a peer's certificate. Raise `ssl.SSLError` if it is unreadable."""
     try:
         return _public_key(x509.load_der_x509_certificate(der))
     except Exception as error:  # whoever answered chose these bytes, and the library's errors share no base
@@ -66,41 +60,16 @@ def _public_key(certificate: x509.Certificate) -> bytes:
     return certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
 
 
-class Accepting(Protocol):
-    async def accept(self) -> ByteStream: ...
-
-
-async def accept_for_ever(listener: Accepting, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
-    async def contained(connection: ByteStream) -> None:
-        try:
-            await handle(connection)
-        except Exception:
-            log.exception("a connection failed")
-
-    async with anyio.create_task_group() as tasks:
-        while True:
-            try:
-                tasks.start_soon(contained, await listener.accept())
-            except OSError as error:  # out of descriptors, or the caller has gone already
-                log.warning("could not accept a connection: %s", error.strerror)
-                await anyio.sleep(limits.RETRY_FIRST)
-
-
-ALPN = "meshnode/1"
-_EVERY_ADDRESS = ("", "0.0.0.0", "::")
-
-
 class TlsNetwork:
-    tailnet: Tailnet | None = None
+    """The `Network` of an installed node."""
 
-    def __init__(self, pem_path: str, listen: str | None, last_port: int) -> None:
-        """Binds at once. Where `listen` leaves the port open, the last one used is tried first."""
+    def __init__(self, pem_path: str, listen: str | None, last_port: int, transports: Sequence[Transport]) -> None:
+        """Bind the port at once. If `listen` names none, the last one that was used is tried first."""
         self._host, port = split_endpoint(listen) if listen else ("", 0)
         others = [0] if listen else list(limits.PORTS)
         self._socket = _bind(self._host, [port] if port else [last_port, *others] if last_port else others)
         self.port: int = self._socket.getsockname()[1]
-        self._announcements = Announcements()
-        self._addresses = usable_addresses()
+        self.transports = transports
 
         self._listening = _context(ssl.PROTOCOL_TLS_SERVER)
         self._listening.load_cert_chain(pem_path)
@@ -110,25 +79,17 @@ class TlsNetwork:
 
     def endpoints(self) -> list[str]:
         if self._host in _EVERY_ADDRESS:
-            hosts = [host for host in self.addresses() if self._socket.family == socket.AF_INET6 or ":" not in host]
+            own = (host for transport in self.transports for host in transport.own_hosts())
+            hosts = [host for host in own if self._socket.family == socket.AF_INET6 or ":" not in host]
         else:
             hosts = [self._host]
         return lan_first([join_endpoint(host, self.port) for host in hosts])[: limits.ENDPOINTS]
 
-    def addresses(self) -> list[str]:
-        return self._addresses
-
-    async def connect(self, host: str, port: int) -> ByteStream:
-        try:
-            async with await anyio.connect_tcp(host, port) as found:
-                connected = found.extra(SocketAttribute.raw_socket).dup()
-            return await TcpStream.take_over(connected)
-        except OSError as error:
-            raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
-
     async def dial(self, endpoint: str) -> Dialled:
+        if not (transport := next((each for each in self.transports if each.takes(endpoint)), None)):
+            raise OSError(errno.EPROTONOSUPPORT, "its transport is turned off")
         try:
-            connection = await self.connect(*split_endpoint(endpoint))
+            connection = await transport.open(endpoint)
         except (Refused, ValueError) as error:  # a peer's hint can have the right shape and still be no address
             raise OSError(errno.EINVAL, "not an address") from error
         try:
@@ -141,11 +102,7 @@ class TlsNetwork:
     async def serve(self, handle: Callable[[ByteStream], Awaitable[None]]) -> None:
         with self._socket:
             self._socket.setblocking(False)
-            await accept_for_ever(self, handle)
-
-    async def accept(self) -> ByteStream:
-        await anyio.lowlevel.checkpoint()
-        return await TcpStream.take_over((await asyncio.get_running_loop().sock_accept(self._socket))[0])
+            await accept_for_ever(self._accept, handle)
 
     async def secure(self, connection: ByteStream) -> ByteStream:
         stream = TlsStream(connection, self._listening, server_side=True)
@@ -153,18 +110,22 @@ class TlsNetwork:
         return stream
 
     async def changed(self) -> None:
-        while True:
-            due = time.time() + limits.NETWORK_POLL
-            await anyio.sleep(limits.NETWORK_POLL)
-            before = self._addresses
-            if not self._announcements.rule_out_a_change():
-                self._addresses = usable_addresses()
-            if before != self._addresses or abs(time.time() - due) > limits.CLOCK_JUMP:
-                return
+        async def wait_for(transport: Transport) -> None:
+            await transport.changed()
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            for transport in self.transports:
+                tasks.start_soon(wait_for, transport)
+
+    async def _accept(self) -> ByteStream:
+        await anyio.lowlevel.checkpoint()
+        connected, _ = await asyncio.get_running_loop().sock_accept(self._socket)
+        return await TcpStream.take_over(connected)
 
 
 def wants_download(stream: ByteStream) -> bool:
-    """curl asks for HTTP, or for nothing."""
+    """Return whether a connection is an HTTP client's. curl asks for HTTP by ALPN, or for no protocol at all."""
     return stream.extra(StreamAttribute.alpn, ALPN) != ALPN
 
 
@@ -178,6 +139,7 @@ def _context(protocol: int) -> ssl.SSLContext:
 
 
 def _bind(host: str, ports: list[int]) -> socket.socket:
+    """Listen on the first of the ports that is free."""
     both = host in ("", "::") and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
     for port in ports:

@@ -18,11 +18,9 @@ from meshnode.clients import registry
 from meshnode.clients.bells import FileBells
 from meshnode.core import limits
 from meshnode.core.controls import Preferences
-from meshnode.core.endpoints import is_loopback
 from meshnode.core.identity import Identity
 from meshnode.net import tls
-from meshnode.net.network import Finder
-from meshnode.net.tailscale import Tailscale, TailscaleNetwork
+from meshnode.net.network import Finder, Network, load_transports
 from meshnode.net.tls import TlsNetwork
 from meshnode.node import settings, system
 from meshnode.node.node import running
@@ -73,16 +71,16 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with open_database(home.database, witness=home.has_stored) as database:
             last_port = await database.run(facts.get, "port", 0)
-            network = _network(home, chosen, last_port)
+            network = TlsNetwork(home.certificate, chosen.listen, last_port, load_transports(chosen.model_dump()))
             if network.port != last_port:
                 await database.run(facts.put, "port", network.port)
-            finder = _mdns() if chosen.discovery else None
+            finders = _finders(network) if chosen.discovery else []
             world = World(
                 SystemClock(),
                 random.SystemRandom(),
                 network,
                 database,
-                finder,
+                finders,
                 SystemProcesses(),
                 FileBells(home),
                 home,
@@ -109,16 +107,10 @@ async def _serve(home: Home, on_ready: Callable[[], None]) -> None:
                 callers.cancel_scope.cancel()
 
 
-def _network(home: Home, chosen: settings.Settings, last_port: int) -> TlsNetwork:
-    if not chosen.tailscale or (chosen.listen and is_loopback(chosen.listen)):
-        return TlsNetwork(home.certificate, chosen.listen, last_port)
-    return TailscaleNetwork(home.certificate, chosen.listen, last_port, Tailscale(chosen.tailscale_socket))
-
-
-def _mdns() -> Finder:
+def _finders(network: Network) -> list[Finder]:
     from meshnode.net.mdns import Mdns  # here, so that a node without discovery saves its memory
 
-    return Mdns()
+    return [Mdns(), *filter(None, (transport.finder(network) for transport in network.transports))]
 
 
 def load_keys(home: Home) -> Identity:

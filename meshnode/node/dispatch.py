@@ -132,8 +132,7 @@ class Dispatcher:
         node.routes.drop_link(link)
         node.clones.check_link(link)
         node.dialler.start_over(link.peer)
-        if node.tailnet_search:
-            node.tailnet_search.search_soon()
+        node.discovery.search_soon()
 
     def outside_link_opened(self, link: Link) -> None:
         self._node.as_host.tell_guests_soon()
@@ -162,9 +161,7 @@ class Dispatcher:
         """Look for the other machines and check every timer again, since this machine has slept or moved."""
         node = self._node
         node.dialler.roam()
-        if node.tailnet_search:
-            node.tailnet_search.restart()
-        node.discovery.restart()
+        node.discovery.network_changed()
         node.rosters.announce_soon()
         node.as_guest.start()
         node.as_host.tell_guests_soon()
@@ -179,9 +176,7 @@ class Dispatcher:
         node.alarms.check_own_removal()
         node.dialler.dial_where_needed(node.members.others)
         node.joiner.look_again()
-        node.discovery.restart_if_mesh_changed()
-        if node.tailnet_search:
-            node.tailnet_search.search_soon()
+        node.discovery.membership_changed()
         node.claim_decider.look_again()
         self._directory_changed()
 

@@ -37,7 +37,7 @@ from meshnode.mail.transit import Transit
 from meshnode.mesh.alarms import Alarms, Clones, Disputes
 from meshnode.mesh.dialler import Dialler, Hints
 from meshnode.mesh.directory import Contacts, Directory
-from meshnode.mesh.discovery import Discovery, TailnetSearch
+from meshnode.mesh.discovery import Discovery
 from meshnode.mesh.joining import Inviter, Joiner
 from meshnode.mesh.links import Links, OutsideLinks, PeerUptimes
 from meshnode.mesh.listener import Listener
@@ -133,14 +133,9 @@ class Node:
             self.dialler,
             self.profiles.everyone,
         )
-        self.discovery = Discovery(world, self.members, self.dialler)
-        self.tailnet_search = (
-            TailnetSearch(world, tasks, self.members, self.hints, self.links, self.dialler, world.network.tailnet)
-            if world.network.tailnet and world.finder
-            else None
-        )
+        self.discovery = Discovery(world, tasks, self.members, self.hints, self.links, self.dialler)
         self.inviter = Inviter(world, self.controls, self.members)
-        self.joiner = Joiner(world, self.members, self.links, self.routes, self.dialler, self.tailnet_search)
+        self.joiner = Joiner(world, self.members, self.links, self.routes, self.dialler, self.discovery)
         self.upgrader = Upgrader(world, self.members, self.routes)
 
         # Mail
@@ -352,8 +347,7 @@ class Node:
         await self.claim_requester.start()
         self.tasks.start_soon(self.world.network.serve, self.listener.answer)
         self.tasks.start_soon(self._follow_network)
-        if self.world.finder:
-            self.tasks.start_soon(self.discovery.run, self.world.finder)
+        self.discovery.start()
         self.dialler.start()
         self.shares.start()
         self.as_guest.start()

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from meshnode import __version__
 from meshnode.core.wire import describe
-from meshnode.net.tls import accept_for_ever
+from meshnode.net.streams import accept_for_ever
 from meshnode.node.calls import (
     agents,
     claims,
@@ -120,7 +120,7 @@ class ControlServer:
         """Listen until cancelled. The socket is made in the working folder, which must be the home's `run`."""
         async with await anyio.create_unix_listener(os.path.basename(self._home.socket), mode=0o600) as listener:
             task_status.started()
-            await accept_for_ever(listener, self._handle)
+            await accept_for_ever(listener.accept, self._handle)
 
     async def _handle(self, stream: ByteStream) -> None:
         async with stream:

@@ -11,7 +11,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from meshnode.core import limits
 from meshnode.core.addresses import machine_name, name_for_host, near_matches
-from meshnode.core.endpoints import join_endpoint, split_endpoint, typed_endpoint
+from meshnode.core.endpoints import join_endpoint, split_endpoint
 from meshnode.core.wire import check_own, describe
 from meshnode.thin import files
 from meshnode.thin.errors import Refused
@@ -61,7 +61,9 @@ class Settings(BaseModel):
     @field_validator("addresses")
     @classmethod
     def _tidy_addresses(cls, addresses: dict[str, list[str]]) -> dict[str, list[str]]:
-        return {machine_name(name): list(map(typed_endpoint, each)) for name, each in addresses.items()}
+        from meshnode.net.network import owners_address  # most commands never need the network's code
+
+        return {machine_name(name): list(map(owners_address, each)) for name, each in addresses.items()}
 
     def flattened(self) -> dict[str, object]:
         """Return the settings by the keys that `meshnode config` takes, such as `addresses.laptop`."""

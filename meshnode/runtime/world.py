@@ -1,6 +1,6 @@
 """Defines everything outside the node. Passing it in lets tests run the same code on a virtual clock and network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple, Protocol
@@ -90,7 +90,7 @@ class World:
     random: Random
     network: Network
     database: Database
-    finder: Finder | None
+    finders: Sequence[Finder]
     processes: Processes
     bells: Bells
     home: Home

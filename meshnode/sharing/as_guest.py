@@ -15,7 +15,7 @@ from meshnode.core.endpoints import join_endpoint, split_endpoint
 from meshnode.core.identity import Card, verify
 from meshnode.core.sharing import Contact, commitment_to, pairing_code
 from meshnode.core.wire import decode
-from meshnode.core.wording import explain
+from meshnode.core.wording import GUEST_NEEDS_A_ROUTE, explain
 from meshnode.mail.notices import Postmaster
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.links import OutsideLinks
@@ -23,7 +23,8 @@ from meshnode.mesh.members import Members
 from meshnode.net import handshake
 from meshnode.net.frames import FrameStream, Hello, Knock, Offer, Principal, Reveal, Welcome
 from meshnode.net.link import Link
-from meshnode.net.network import BROKEN, race
+from meshnode.net.network import race
+from meshnode.net.streams import BROKEN
 from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Jobs, Signals
 from meshnode.runtime.owner import Controls, Journal
@@ -181,7 +182,7 @@ class GuestSide:
             raise Refused("no_answer", "The sharing machine broke off. Try again, or ask for a new link.") from error
         except Refused as refusal:
             if refusal.reason == "unreachable":
-                cure = "A guest needs a direct route to it, such as a shared tailnet. The link is still good."
+                cure = GUEST_NEEDS_A_ROUTE
                 raise Refused("unreachable", f"The sharing machine can't be reached: {refusal}. {cure}") from refusal
             raise Refused(refusal.reason, explain(refusal.reason, "The sharing machine")) from refusal
 

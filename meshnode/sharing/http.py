@@ -15,7 +15,7 @@ from invites import one_off
 from invites.exchange import Exchange
 from meshnode.core import limits
 from meshnode.mesh.joining import Inviter
-from meshnode.net.network import BROKEN
+from meshnode.net.streams import BROKEN
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
 from meshnode.sharing import one_off_links

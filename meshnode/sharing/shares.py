@@ -18,6 +18,7 @@ from meshnode.mail.approvals import Holds
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.links import OutsideLinks
 from meshnode.mesh.members import Members
+from meshnode.net.network import refresh_endpoints
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
@@ -88,8 +89,7 @@ class Shares:
     async def rotate(self, share: Share) -> tuple[Share, Code]:
         """Give a share a new link in place of its old one, and return both share and link. Its guests stay."""
         world = self._world
-        if world.network.tailnet:
-            await world.network.tailnet.look()
+        await refresh_endpoints(world.network)
         if not (endpoints := self.endpoints(share)):
             raise Refused("no_address", "This machine has no network address for a link. Connect it, or use --address.")
         secret = world.random.randbytes(SECRET_BYTES)

@@ -15,6 +15,9 @@ from meshnode.store.rows import signed
 
 _COPIES = ("records", "spare_records")  # two copies, since one lost record could let a removed machine back in
 
+# The stored names of the sources of address hints, the most likely to work first. `last` is where a dial last worked.
+HINT_SOURCES = ("mdns", "last", "tailnet", "roster", "invite")
+
 
 def all_records(db: Connection) -> list[Signed]:
     """Return the membership records, oldest first."""

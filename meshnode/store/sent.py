@@ -43,7 +43,7 @@ class Sent:
     reason: str | None = None
     verdict: Verdict | None = None
     cancelling: bool = False
-    slots: dict[bytes, str] = field(default_factory=dict)  # the state of each relay's copy
+    relay_copies: dict[bytes, str] = field(default_factory=dict)  # the state of each relay's copy
 
     @property
     def address(self) -> str:
@@ -56,7 +56,7 @@ class Sent:
     @property
     def relays(self) -> list[bytes]:
         """Return the relays that hold a copy."""
-        return [relay for relay, state in self.slots.items() if state == "held"]
+        return [relay for relay, state in self.relay_copies.items() if state == "held"]
 
 
 def add(
@@ -189,5 +189,5 @@ def _sent(db: Connection, row: Row) -> Sent:
         reason=row["reason"],
         verdict=decode(Verdict, row["verdict"]) if row["verdict"] else None,
         cancelling=bool(row["cancels"]),
-        slots=copies,
+        relay_copies=copies,
     )

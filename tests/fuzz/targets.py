@@ -12,6 +12,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from invites import codes, download
+from invites.exchange import Exchange
 from invites.release import Release
 from meshnode.core.addresses import parse_address
 from meshnode.core.endpoints import split_endpoint
@@ -95,7 +96,11 @@ def _download(data):
     async def no_such_invite(code):
         return None
 
-    finish(download.answer(stream := Script(data), RELEASE, no_such_invite))
+    async def answer(stream):
+        if exchange := await Exchange.begin(stream):
+            await download.respond(exchange, RELEASE, no_such_invite)
+
+    finish(answer(stream := Script(data)))
     assert all(answer.startswith(b"HTTP/1.1 404") for answer in stream.said)
 
 

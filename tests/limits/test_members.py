@@ -20,7 +20,6 @@ from tests.support.refusals import refused
 
 async def link_by_hand(member, target):
     frames, _ = await knock(member, target)
-    frames.limit = limits.FRAME_BYTES
     await frames.send(Records())
     return frames
 

@@ -11,6 +11,7 @@ from meshnode.core import limits
 from meshnode.net import tls
 from meshnode.net.frames import Answer, FrameStream
 from meshnode.net.link import Link
+from meshnode.net.transports.tcp import Tcp
 from tests.support.refusals import refused
 
 
@@ -21,7 +22,7 @@ def connected(tmp_path):
 
     @asynccontextmanager
     async def connect():
-        network = tls.TlsNetwork(str(pem), "127.0.0.1:0", 0)
+        network = tls.TlsNetwork(str(pem), "127.0.0.1:0", 0, [Tcp()])
         give, take = anyio.create_memory_object_stream(1)
 
         async def handle(connection):

@@ -6,8 +6,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from meshnode.net.tailnet import NO_DAEMON, UNREADABLE, Status
-from meshnode.net.tailscale import Tailscale
+from meshnode.net.transports.tailscale import NO_DAEMON, UNREADABLE, Status, Tailscale
 
 
 def captured(name):
@@ -86,7 +85,7 @@ def test_a_warning_about_versions_hides_no_denial(upgraded):
 )
 def test_a_warning_about_versions_does_not_make_a_host_unreachable(upgraded, script, ending):
     async def receive():
-        async with await upgraded(script).connect("100.64.0.2", 1) as tunnel:
+        async with await upgraded(script).tunnel("100.64.0.2", 1) as tunnel:
             await tunnel.receive()
 
     with pytest.raises(ending):

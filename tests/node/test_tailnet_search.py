@@ -10,8 +10,8 @@ import trio
 
 from meshnode.core import limits
 from meshnode.core.endpoints import host_of
-from meshnode.mesh.discovery import TailnetSearch
-from meshnode.net.tailnet import Status
+from meshnode.mesh.discovery import Discovery
+from meshnode.net.transports.tailscale import Status, TailnetSearch
 from tests.sim.simulation import simulated
 
 US, COLLEAGUE = 1, 2
@@ -30,9 +30,8 @@ class Company:
             if number % 2:
                 self.silent.add(address)
         node = machine.node
-        world = replace(node.world, network=self)
-        self.search = TailnetSearch(world, node.tasks, node.members, node.hints, node.links, node.dialler, self)
-        node.tailnet_search = self.search
+        world = replace(node.world, finders=[TailnetSearch(self, self)])
+        self.search = node.discovery = Discovery(world, node.tasks, node.members, node.hints, node.links, node.dialler)
 
     def add(self, name, owner):
         address = "100.64.{}.{}".format(*divmod(len(self._peers) + 1, 250))
@@ -73,7 +72,7 @@ async def test_a_likely_device_is_found_at_once_among_hundreds(sim, name, owner,
     await part(sim, desk, laptop, f"100.64.2.1:{port}")
     company = Company(desk, 500)
     assert company.add(name, owner) == "100.64.2.1"
-    company.search.restart()
+    company.search.network_changed()
     await sim.settle(5)
     assert desk.node.links.to(laptop.key)
     await sim.settle(limits.HOUR)
@@ -85,7 +84,7 @@ async def test_a_search_that_finds_nobody_stays_gentle(sim):
     desk, laptop = await sim.mesh("desk", "laptop")
     await laptop.stop()
     company = Company(desk, 200)
-    company.search.restart()
+    company.search.network_changed()
     await sim.settle(limits.HOUR)
 
     assert all(later - earlier > 0.99 * limits.SWEEP_GAP for (earlier, _), (later, _) in pairwise(company.probes))
@@ -98,7 +97,7 @@ async def test_a_search_that_finds_nobody_stays_gentle(sim):
 async def test_nothing_is_probed_while_every_member_is_linked_or_has_a_known_address(sim):
     desk, laptop = await sim.mesh("desk", "laptop")
     company = Company(desk, 20)
-    company.search.restart()
+    company.search.network_changed()
     await sim.settle(limits.HOUR)
     await desk.node.dialler.learn(laptop.key, "roster", [company.add("laptop", US) + ":7411"])
     await laptop.stop()
@@ -112,7 +111,7 @@ async def test_a_device_of_ours_that_was_silent_at_first_is_soon_tried_again(sim
     await part(sim, desk, laptop, "100.64.0.1:7412")
     company = Company(desk, 0)
     company.silent.add(company.add("thinkpad", US))
-    company.search.restart()
+    company.search.network_changed()
     await sim.settle(limits.DIAL_TIMEOUT + 1)
     company.silent.clear()
     await sim.settle()

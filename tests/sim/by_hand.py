@@ -1,5 +1,6 @@
 """Speaking the protocol to a simulated node without a node of one's own, to say what no node would."""
 
+from meshnode.core import limits
 from meshnode.core.envelopes import Letter, Parcel, Part, message_id, seal_letter
 from meshnode.net import handshake
 from meshnode.net.frames import Deliver, FrameStream, Hello, Welcome
@@ -27,7 +28,7 @@ def verdict_on(recipient):
 
 
 async def knock(dialler, listener, /, *, records=(), **overrides):
-    frames = FrameStream((await dialler.host.dial(listener.endpoint)).stream)
+    frames = FrameStream((await dialler.host.dial(listener.endpoint)).stream, limits.FRAME_BYTES)
     claims = {
         "principal": "member",
         "tls_key": listener.identity.tls_key,

@@ -120,13 +120,13 @@ class Machine:
 
         self.host = Host(self.sim.wires, self.label, self.endpoint, self.identity.tls_key)
         random = Random(self.sim.random.random())
-        finder = Multicast(self.host) if self.sim.multicast else None
+        finders = [Multicast(self.host)] if self.sim.multicast else []
         world = World(
             self.clock,
             random,
             self.host,
             Database(db, driver, f"{self.label}.db"),
-            finder,
+            finders,
             self.processes,
             self.bells,
             home := Home(self.folder),

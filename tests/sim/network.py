@@ -8,7 +8,7 @@ import anyio
 import trio
 from anyio.abc import ByteStream
 
-from meshnode.net.network import Dialled
+from meshnode.net.network import Dialled, Finder
 from meshnode.thin.errors import Refused
 
 
@@ -88,7 +88,7 @@ class Stream(ByteStream):
 class Host:
     """The network as one run of one node sees it."""
 
-    tailnet = None
+    transports = ()
 
     def __init__(self, wires, name, endpoint, tls_key):
         self.wires = wires
@@ -160,8 +160,10 @@ class Host:
             del self.wires.hosts[self.endpoint]
 
 
-class Multicast:
+class Multicast(Finder):
     """Shows each beacon to every host that runs, or comes to run, with the same secret."""
+
+    source = "mdns"
 
     def __init__(self, host):
         self._host = host

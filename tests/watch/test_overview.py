@@ -5,7 +5,7 @@ import trio
 
 from meshnode.agents.sessions import Origin
 from meshnode.core import limits
-from meshnode.mesh.routes import kind_of_host
+from meshnode.core.endpoints import kind_of_host
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 

@@ -13,7 +13,8 @@ from meshnode.core.addresses import (
     parse_address,
     tidy,
 )
-from meshnode.core.endpoints import host_of, on_tailnet
+from meshnode.core.endpoints import host_of, is_overlay
+from meshnode.net.network import hosts_named
 from meshnode.node.node import Node
 from meshnode.store import oneoffs, rows
 from meshnode.store.database import Database
@@ -139,25 +140,22 @@ async def find_id(database: Database, typed: str, *tables: Literal["inbox", "sen
 
 
 async def with_mesh_name(node: Node, address: str) -> str:
-    """If an address names a machine as the tailnet does, return it with that machine's name in the mesh.
+    """Rewrite an address that names a machine as a transport's own network does, to use its name in the mesh.
 
-    This machine's Tailscale says which device is meant. A name that the mesh has already is left as it is.
+    A name that a member has in the mesh is left as it is.
     """
-    members, tailnet = node.members, node.world.network.tailnet
+    members = node.members
     agent, _, typed = tidy(address).partition("@")
-    if not typed or not tailnet or not tailnet.status.running or members.now.has_name(typed):
-        return address
-    device = (await tailnet.look(peers=True)).named(typed)
-    if not device:
+    if not typed or members.now.has_name(typed) or (hosts := await hosts_named(node.world.network, typed)) is None:
         return address
     places = {members.name(machine): node.hints.endpoints(machine) for machine in members.others}
     places[members.own_name] = node.world.network.endpoints()
-    there = sorted(name for name, each in places.items() if not set(device.addresses).isdisjoint(map(host_of, each)))
+    there = sorted(name for name, each in places.items() if not set(hosts).isdisjoint(map(host_of, each)))
     short = typed.partition(".")[0]
     if len(there) == 1:
         return f"{agent}@{there[0]}"
     if there and short not in there:
         raise Refused("ambiguous_machine", f"More than one node runs on {typed}. Write {' or '.join(there)}.")
-    if not there and any(map(on_tailnet, places.get(short, ()))):
+    if not there and any(map(is_overlay, places.get(short, ()))):
         raise Refused("no_such_machine", f"{typed} is not in this mesh. The member named {short} is another machine.")
     return f"{agent}@{short}"

@@ -22,7 +22,7 @@ class Doctor(Call):
 
 
 class NetworkChecks(Call):
-    """Checks the node's port, mDNS and Tailscale."""
+    """Checks the node's port, its discovery and its transports."""
 
     async def run(self, context: Context) -> owner_results.Checks:
         node = context.node

@@ -12,17 +12,13 @@ from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, meant_by
 from meshnode.core.endpoints import all_are_local, split_endpoint, typed_endpoint
 from meshnode.core.texts import check_text
-from meshnode.core.wording import size_in_words
+from meshnode.core.wording import LINK_IS_LOCAL, size_in_words
+from meshnode.net.network import refresh_endpoints
 from meshnode.node.calls.base import CallAs, Context, HexPath, Seconds, path_from_hex
 from meshnode.node.calls.caller import Caller
 from meshnode.store import oneoffs
 from meshnode.store.oneoffs import OneOff
 from meshnode.thin.errors import Refused
-
-_ALL_LOCAL = (
-    "Every address in the link is local, so it works only for a reader on this machine or its network. "
-    "For one elsewhere, use Tailscale, or give a TCP tunnel's with --address HOST:PORT."
-)
 
 
 class MakeLink(CallAs):
@@ -53,13 +49,12 @@ class MakeLink(CallAs):
             {**_of_link(caller, link), **_to_paste(link, Code(pin, secret, places), snapshot.is_text)}
             for secret, link in made.items()
         ]
-        warning = _ALL_LOCAL if all_are_local(endpoints) else None
+        warning = LINK_IS_LOCAL if all_are_local(endpoints) else None
         return {**links[0], "links": links, "addresses": endpoints, "warning": warning}
 
     async def _endpoints(self, context: Context) -> list[str]:
         given, network = list(map(typed_endpoint, self.addresses)), context.node.world.network
-        if network.tailnet:
-            await network.tailnet.look()  # it may have come up just now, for this very link
+        await refresh_endpoints(network)
         if not (endpoints := list(dict.fromkeys([*given, *network.endpoints()]))):
             raise Refused("no_address", "This machine has no network address to put in a link. Connect it first.")
         return endpoints

@@ -35,7 +35,7 @@ class Status(Call):
             "key": members.me.hex(),
             "role": reports.member_role(node, members.me),
             "endpoints": node.world.network.endpoints(),
-            "discovery": node.world.finder is not None,
+            "discovery": bool(node.world.finders),
             "others": len(members.others),
             "others_online": sum(map(node.routes.exists, members.others)),
             "outgoing": outgoing,

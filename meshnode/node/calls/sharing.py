@@ -14,6 +14,7 @@ from meshnode.core.identity import Card
 from meshnode.core.sharing import Share, link_of, parse_link
 from meshnode.core.texts import one_line
 from meshnode.core.wire import decode
+from meshnode.core.wording import SHARE_IS_LOCAL
 from meshnode.node.calls import reports
 from meshnode.node.calls.base import CallAs, Context, Seconds
 from meshnode.node.calls.hosting import unconfined
@@ -201,10 +202,7 @@ def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
     """Return what the owner should know of a share: whether guests can reach it, and what their mail starts."""
     warnings = []
     if all_are_local(endpoints):
-        warnings.append(
-            "All of this machine's addresses are local, so only a guest on the same network can reach it. "
-            "Share the machine through Tailscale, or add a tunnel's address with --address."
-        )
+        warnings.append(SHARE_IS_LOCAL)
     if node.controls.guests_off:
         warnings.append("Guests are turned off. `meshnode resume --guests` turns them on.")
     for agent in share.agents:

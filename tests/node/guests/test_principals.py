@@ -10,7 +10,7 @@ from meshnode.core.identity import Signed
 from meshnode.core.rosters import Roster
 from meshnode.net import frames as f
 from meshnode.net import frames as r
-from meshnode.net.network import BROKEN
+from meshnode.net.streams import BROKEN
 from meshnode.node.calls.claims import claim
 from meshnode.thin.errors import Refused
 from tests.sim.by_hand import knock

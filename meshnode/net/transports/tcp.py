@@ -1,0 +1,52 @@
+"""Reaches a machine by a plain TCP connection, and notices when this machine moves to another network or sleeps."""
+
+import time
+
+import anyio
+from anyio.abc import ByteStream, SocketAttribute
+
+from meshnode.core import limits
+from meshnode.core.endpoints import split_endpoint
+from meshnode.net.interfaces import Announcements, usable_addresses
+from meshnode.net.network import Transport
+from meshnode.net.streams import TcpStream
+
+
+class Tcp(Transport):
+    """The transport for every `HOST:PORT` that no other transport takes."""
+
+    is_fallback = True
+
+    def __init__(self) -> None:
+        self._announcements = Announcements()
+        self._hosts = usable_addresses()
+
+    def takes(self, address: str) -> bool:
+        return "://" not in address
+
+    async def open(self, address: str) -> ByteStream:
+        return await connect(address)
+
+    def own_hosts(self) -> list[str]:
+        return self._hosts
+
+    async def changed(self) -> None:
+        """Return when an interface's addresses have changed, or the clock has jumped, as it does after sleep."""
+        while True:
+            due = time.time() + limits.NETWORK_POLL
+            await anyio.sleep(limits.NETWORK_POLL)
+            before = self._hosts
+            if not self._announcements.rule_out_a_change():
+                self._hosts = usable_addresses()
+            if before != self._hosts or abs(time.time() - due) > limits.CLOCK_JUMP:
+                return
+
+
+async def connect(endpoint: str) -> ByteStream:
+    """Open a TCP connection. anyio looks up the host and tries its addresses, and our own stream takes the socket."""
+    try:
+        async with await anyio.connect_tcp(*split_endpoint(endpoint)) as found:
+            connected = found.extra(SocketAttribute.raw_socket).dup()
+        return await TcpStream.take_over(connected)
+    except OSError as error:
+        raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
