@@ -79,6 +79,7 @@ class Profiles:
         return new
 
     def move_description(self, old: str, new: str) -> None:
+        """Keep an agent's description when its mailbox is renamed."""
         if old in self._descriptions:
             self._descriptions[new] = self._descriptions.pop(old)
 

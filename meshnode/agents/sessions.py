@@ -110,6 +110,7 @@ class Sessions:
         return [session for _, session in sorted(self._live.items())]
 
     def attach_mode(self, session: Session) -> AttachMode:
+        """Return how mail reaches a session: it wakes it, waits for its next prompt, or stays away."""
         return self._controls.attach_mode(session.record.choice, session.record.folder)
 
     def attached(self, mailbox: str) -> Session | None:
@@ -234,6 +235,7 @@ class Sessions:
             self.set_state(session, "idle")
 
     async def end(self, session: Session) -> None:
+        """End a session and free its mailbox. Ending it again does nothing."""
         if self._live.get(session.mailbox) is session:
             del self._live[session.mailbox]
             log.info("the session of %s has ended", session.mailbox)
@@ -257,6 +259,7 @@ class Sessions:
         return replace(origin, shared=True, asked_for=asked_for, inherited_name=holder.agent)
 
     async def _assign_mailbox(self, origin: Origin, process: Process) -> Session:
+        """Choose a mailbox for a new session, and store both. A detached session's new mailbox stays hidden."""
         refuse_reserved(origin.asked_for)
         taken, now = set(self._live), self._world.clock.wall()
 

@@ -309,6 +309,7 @@ class Wakers:
         return goes_on
 
     async def finds_waiter(self, session: Session) -> bool:
+        """Return whether a session has a waiter, or starts one when its bell is rung."""
         waker = self.at(session.mailbox)
         return await waker.finds_waiter() if waker else False
 

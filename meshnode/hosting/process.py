@@ -78,9 +78,11 @@ class RunProcess:
             await _tmux(agent, ["kill-server"], _environment(grant, Launch([])), b"/")
 
     def was_started(self) -> bool:
+        """Return whether a watchdog was ever started for this run. An interactive child has none."""
         return (self._folder / "lock").exists()
 
     def is_running(self) -> bool:
+        """Return whether the watchdog lives. If an earlier node started it, only its lock tells."""
         if self._watchdog:
             return self._watchdog.poll() is None
         with suppress(FileNotFoundError), (self._folder / "lock").open() as lock:

@@ -99,6 +99,7 @@ class Scheduler:
             self._dispatching.poke()
 
     async def _dispatch(self) -> None:
+        """Start runs until no request can run. If only an hourly cap is in the way, wait for it and go on."""
         self._look_again.take()
         await self._grants.retire_children()
         while len(self._active) < limits.RUNS_AT_ONCE and not self._controls.paused:

@@ -49,7 +49,8 @@ class Process(NamedTuple):
 class Processes(Protocol):
     """Looks up the processes on this machine."""
 
-    def find(self, pid: int) -> Process | None: ...
+    def find(self, pid: int) -> Process | None:
+        """Return the living process with this pid, if there is one."""
 
     def lineage(self, pid: int) -> list[Process]:
         """Return the process, its parent, and so on upwards."""

@@ -122,6 +122,7 @@ class GuestSide:
         return host
 
     async def forget(self, name: str) -> Contact:
+        """Stop being a guest of the host that was added under a name."""
         async with self._contacts.writing:
             await self._contacts.change(drop=[host := self.named(name)])
         self._journal.note("pairing", f"{name} is forgotten")

@@ -255,6 +255,7 @@ class OneOffLinks:
         return links
 
     async def _expire_for_ever(self) -> None:
+        """Expire each unopened link at its time and tell its maker, and forget links that ended long ago."""
         what = "has expired unopened"
 
         def expire(db: Connection, changes: Changes) -> list[OneOff]:
