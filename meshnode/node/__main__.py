@@ -1,5 +1,6 @@
 """Starts the node in the background. `thin.launch` runs this as `python -m meshnode.node HOME`."""
 
+import gc
 import os
 import sys
 
@@ -23,6 +24,7 @@ def main(home: Home) -> None:
     home.make_folders()
     if take_lock(home) is None or os.path.exists(home.stopped):
         return
+    gc.disable()  # until `daemon.run`: importing makes many objects and almost no garbage
     from meshnode.node import daemon  # here, so that a start that finds the lock taken ends quickly
 
     try:

@@ -1,5 +1,6 @@
 """Runs the node as a process, with its keys, the real `World`, the log and the control socket."""
 
+import gc
 import json
 import logging
 import os
@@ -43,6 +44,8 @@ def run(home: Home, on_ready: Callable[[], None], *also_log_to: logging.Handler)
 
     `on_ready` is called once the control socket takes calls. A failure to start, or a crash, raises `Refused`.
     """
+    gc.freeze()  # the modules live for good, so no collection needs to go through them
+    gc.enable()
     os.umask(0o077)
     _allow_more_descriptors()
     os.chdir(home.run)  # so the socket has a short name, however long the home's is

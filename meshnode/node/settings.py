@@ -2,12 +2,11 @@
 
 import re
 import socket
+import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
-from tomlkit.exceptions import TOMLKitError
 
 from meshnode.core import limits
 from meshnode.core.addresses import machine_name, name_for_host, near_matches
@@ -16,6 +15,9 @@ from meshnode.core.wire import check_own, describe
 from meshnode.thin import files
 from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
+
+if TYPE_CHECKING:  # only changing the file needs tomlkit, which keeps comments but is slow to import
+    from tomlkit import TOMLDocument
 
 Days = Annotated[int, Field(ge=0, le=36500)]
 
@@ -86,7 +88,11 @@ def tidy_key(typed: str) -> str:
 def load(home: Home) -> Settings:
     """Read the settings. Refuse if the home has not been set up, or if the file is not valid."""
     home.require_set_up()
-    return _checked(home, _document(home))
+    try:
+        values = tomllib.loads(Path(home.settings).read_text("utf-8-sig"))
+    except (OSError, ValueError):  # `_document` has the last word, and says what is wrong
+        values = _document(home).unwrap()
+    return _checked(home, values)
 
 
 def update(home: Home, changes: dict[str, object]) -> bool:
@@ -106,8 +112,8 @@ def change(home: Home, key: str, typed: str | None) -> bool:
     machine = key.partition(".")[2]
     if not machine:
         return _save(home, document, {key: getattr(_validated({key: typed}), key) if typed else None})
-    _checked(home, document)
-    table = document.setdefault("addresses", tomlkit.table())
+    _checked(home, document.unwrap())
+    table = document.setdefault("addresses", {})
     spelt = next((name for name in table if machine_name(name) == machine), machine)
     if typed:
         table[spelt] = _validated({"addresses": {machine: typed}}).addresses[machine]
@@ -129,21 +135,24 @@ def _validated(changes: dict[str, object]) -> Settings:
     return check_own(Settings, changes, "bad_settings")
 
 
-def _save(home: Home, document: tomlkit.TOMLDocument, values: dict[str, object]) -> bool:
+def _save(home: Home, document: "TOMLDocument", values: dict[str, object]) -> bool:
     """Apply `values`, where None unsets a key, and write the file if it is valid and differs. Return whether it did."""
     for key, value in values.items():
         if value is None:
             document.pop(key, None)
         else:
             document[key] = value
-    _checked(home, document)
+    _checked(home, document.unwrap())
     if document.unwrap() == _document(home).unwrap():
         return False
     files.write_whole(home.settings, document.as_string().encode())
     return True
 
 
-def _document(home: Home) -> tomlkit.TOMLDocument:
+def _document(home: Home) -> "TOMLDocument":
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+
     try:
         return tomlkit.parse(Path(home.settings).read_text("utf-8-sig"))
     except FileNotFoundError:
@@ -154,9 +163,9 @@ def _document(home: Home) -> tomlkit.TOMLDocument:
         raise Refused("bad_settings", f"{home.settings} is not valid TOML: {error}") from error
 
 
-def _checked(home: Home, document: tomlkit.TOMLDocument) -> Settings:
+def _checked(home: Home, values: dict[str, object]) -> Settings:
     try:
-        return Settings.model_validate(document.unwrap())
+        return Settings.model_validate(values)
     except ValidationError as error:
         raise Refused("bad_settings", f"In {home.settings}: {describe(error)}") from error
     except Refused as refusal:

@@ -1,6 +1,7 @@
 """Runs the node for a login service, which restarts it unless the exit status is 0."""
 
 import fcntl
+import gc
 import os
 import sys
 
@@ -19,6 +20,7 @@ def main(home: Home) -> None:
         with open(home.lock) as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
         os.execv(sys.executable, sys.orig_argv)
+    gc.disable()  # until `daemon.run`: importing makes many objects and almost no garbage
     from meshnode.node import daemon
 
     try:

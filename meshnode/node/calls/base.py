@@ -102,6 +102,8 @@ class CallAs(Call):
 class StatedOrigin(BaseModel):
     """The session that a hook or a pipe says it belongs to, as it is written on the socket."""
 
+    model_config = ConfigDict(defer_build=True)
+
     pid: Pid
     client: Word
     folder: HexPath

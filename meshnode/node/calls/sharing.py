@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import anyio
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from meshnode import owner_results
 from meshnode.core import limits
@@ -26,6 +26,8 @@ _OWNERS = "Who may reach this machine is for a person to decide."
 
 class _Terms(BaseModel):
     """A share's terms as the owner has typed them. One that is left out stays as it is."""
+
+    model_config = ConfigDict(defer_build=True)
 
     name: str | None = None
     description: str | None = None
@@ -92,7 +94,7 @@ class Shares(CallAs):
     """Lists the shares. With an `id`, shows that one, after changing any `terms` that are given."""
 
     id: str | None = None
-    terms: _Terms = _Terms()
+    terms: _Terms = Field(default_factory=_Terms)
 
     async def run(self, context: Context) -> owner_results.Shares:
         self.require_owner(context, _OWNERS)
