@@ -17,13 +17,14 @@ from meshnode.store.damage import files
 from meshnode.store.damage.salvage import salvage
 from meshnode.store.database import open_database
 from meshnode.thin.errors import Refused
+from tests.faults.pages import PAGE, touched_rows
 from tests.support.pipes import PipeClient
 from tests.support.refusals import refused
 from tests.support.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.slow
 
-PAGE = 4096
+MAIL = {"inbox": "id, mailbox, text", "sent": "id, to_agent, text", "custody": "id, body"}  # what must come back
 FROZEN = Path(__file__).parents[1] / "frozen"
 
 
@@ -147,35 +148,66 @@ def test_a_newer_database_is_refused_with_its_log_untouched(crashed, tmp_path):
     assert contents(newer) == before
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_any_damage_to_the_file_is_borne_or_named_and_then_recovered(tmp_path, seed):
-    random, path = Random(seed), tmp_path / "mail.db"
-    written = populate(path)
-    sound, size = path.read_bytes(), path.stat().st_size
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    """A populated database, and for each table of mail its root page and its rows."""
+    populate(path := tmp_path_factory.mktemp("sound") / "mail.db")
     with closing(sqlite3.connect(path)) as db:
-        (root,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'inbox'").fetchone()
-    root_of_inbox = slice((root - 1) * PAGE, root * PAGE)
+        roots = dict(db.execute("SELECT name, rootpage FROM sqlite_master"))
+    return path, {table: (roots[table], rows_in(path, table)) for table in MAIL}
+
+
+def rows_in(path, table):
+    with closing(sqlite3.connect(path)) as db:
+        return {rowid: row for rowid, *row in db.execute(f"SELECT rowid, {MAIL[table]} FROM {table}")}
+
+
+def injure(file, seed):
+    """Return the bytes with one page overwritten, or cut short, or with three stray bytes."""
+    random, injured = Random(seed), bytearray(file)
     match seed % 3:
         case 0:
-            overwrite(path, random.randrange(0, size, PAGE), random.choice([bytes, random.randbytes])(PAGE))
+            start = random.randrange(0, len(file), PAGE)
+            injured[start : start + PAGE] = random.choice([bytes, random.randbytes])(PAGE)
         case 1:
-            path.write_bytes(path.read_bytes()[: random.randrange(size)])
+            del injured[random.randrange(len(file)) :]
         case 2:
-            in_use = [offset for offset, byte in enumerate(path.read_bytes()) if byte]
-            for offset in random.sample(in_use, 3):
-                overwrite(path, offset, random.randbytes(1))
+            for offset in random.sample([offset for offset, byte in enumerate(file) if byte], 3):
+                injured[offset] = random.randrange(256)
+    return injured
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_damage_to_the_file_is_borne_or_named_and_costs_only_the_mail_that_it_touched(sound, tmp_path, seed):
+    original, tables = sound
+    shutil.copytree(original.parent, tmp_path, dirs_exist_ok=True)
+    file = original.read_bytes()
+    (path := tmp_path / original.name).write_bytes(injured := injure(file, seed))
     before = contents(path)
     if complaint := complaint_about(path):
         assert str(path) in complaint
         assert "meshnode recover" in complaint
         assert contents(path) == before
         use(path := salvaged(path))
-    lost = written - texts_in(path)
-    assert texts_in(path) <= written
-    if seed % 3 == 0:  # only the root of the inbox costs more than its own page
-        assert len(lost) <= PAGE // 500 or before["mail.db"][root_of_inbox] != sound[root_of_inbox]
-    elif seed % 3 == 2:
-        assert len(lost) <= 3 * PAGE // 500
+    for table, (root, written) in tables.items():
+        kept = list(rows_in(path, table).values())
+        lost = {rowid for rowid, row in written.items() if row not in kept}
+        assert lost - touched_rows(file, injured, root) == set(), table
+    assert texts_in(path) <= texts_in(original)
+
+
+def test_an_injury_touches_one_row_or_one_page_or_all_that_lies_below_it(sound):
+    original, tables = sound
+    file, (root, rows) = original.read_bytes(), tables["inbox"]
+    inside_a_text = file.rindex(f"{50:500}".encode()) + 499
+
+    def touched_at(offset):
+        return touched_rows(file, file[:offset] + b"?" + file[offset + 1 :], root)
+
+    assert [rows[rowid][-1].strip() for rowid in touched_at(inside_a_text)] == ["50"]
+    assert 1 < len(touched_at(inside_a_text // PAGE * PAGE)) <= PAGE // 500
+    assert touched_at((root - 1) * PAGE) == set(rows)
+    assert touched_at(0) == set()
 
 
 @pytest.mark.parametrize(("offset", "spot"), [(0, bytes(512)), (0, bytes(PAGE)), (60, b"@"), (63, b"\0"), (100, b"\0")])
