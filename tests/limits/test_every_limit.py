@@ -1,7 +1,11 @@
+"""Every limit on input has a test that really tries it: one that fails when the product's limit is doubled."""
+
 import re
-from pathlib import Path
+
+import pytest
 
 from meshnode.core import limits
+from tests.limits.trials import TESTS, outcomes_with_loosened
 
 UNITS = "KIB MIB GIB MINUTE HOUR DAY"
 # These say when or how a node does its own work. They refuse no input.
@@ -21,9 +25,35 @@ INTERACTIVE_START RUN_POLL
 RUN_GRACE DISPATCH_DELAY JOURNAL_DELAY PAIRING_POLL LAPSE_INTERVAL
 SLOW_TO_READ WATCH_ROUND_TRIP WATCH_GATHER WATCH_PULSE
 """
+ON_INPUT = sorted({*filter(str.isupper, vars(limits)), "LINE_BYTES"} - {*UNITS.split(), *PACING.split()})
 
 
-def test_every_limit_has_a_test_with_its_mark():
-    tests = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py"))
-    tried = re.findall(r"\w+", " ".join(re.findall(r"^@pytest\.mark\.limit\((.*)\)", tests, re.M)))
-    assert {*tried, *UNITS.split(), *PACING.split()} == {*filter(str.isupper, vars(limits)), "LINE_BYTES"}
+@pytest.fixture(scope="module")
+def files_marked():
+    """The test files that name each limit in a mark."""
+    files = {}
+    for path in sorted(TESTS.rglob("test_*.py")):
+        for name in re.findall(r"\w+", " ".join(re.findall(r"^@pytest\.mark\.limit\((.*)\)", path.read_text(), re.M))):
+            files.setdefault(name, []).append(str(path))
+    return files
+
+
+def test_every_name_in_a_mark_or_in_the_list_above_is_a_limit(files_marked):
+    assert sorted(files_marked) == ON_INPUT
+    assert set(PACING.split()) <= set(vars(limits))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ON_INPUT)
+def test_a_marked_test_fails_when_its_limit_is_doubled(name, files_marked, tmp_path):
+    outcomes = outcomes_with_loosened(name, files_marked[name], tmp_path, marked=name)
+    if "failed" not in outcomes.values() and "skipped" in outcomes.values():
+        pytest.skip("a test of this limit lacks what it needs")
+    assert "failed" in outcomes.values(), outcomes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("marked", ["INVITE_ENDPOINTS", "LONGEST_WAIT"], ids=["simulated", "real"])
+def test_doubling_a_limit_fails_no_test_of_another(marked, files_marked, tmp_path):
+    outcomes = outcomes_with_loosened("RECIPIENTS", files_marked[marked], tmp_path, marked=marked)
+    assert set(outcomes.values()) == {"passed"}, outcomes

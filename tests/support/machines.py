@@ -31,6 +31,8 @@ class Machine:
             "MESHNODE_DISCOVERY": "off",
             "MESHNODE_SERVICE": "off",
         }
+        if loosened := os.environ.get("LOOSENED_LIMIT"):  # see tests/limits/loosening.py
+            self.env["LOOSENED_LIMIT"] = loosened
         self.root = ""  # where we see its file system, if it has one of its own
         self._children = []
 

@@ -1,8 +1,9 @@
 """Tests wait for conditions, never for time."""
 
+import os
 import time
 
-PATIENCE = 60  # only a failing test waits this long
+PATIENCE = int(os.environ.get("PATIENCE", 60))  # only a failing test waits this long
 
 
 def eventually(condition, patience=PATIENCE):

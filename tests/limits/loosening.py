@@ -1,0 +1,49 @@
+"""Makes the product take one limit as twice what it is, while the tests still see its true value.
+
+Real nodes are other processes, which ignore PYTHONPATH. So `reach_other_processes` puts one line in the environment's
+site-packages, and that line does nothing unless `VARIABLE` names a limit.
+"""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+
+from meshnode.core import limits
+from meshnode.thin import control
+
+VARIABLE = "LOOSENED_LIMIT"
+read_on_import = set()  # the limits that the product has built into its models and constants
+
+
+class _TwoFaced(ModuleType):
+    loosened = None
+
+    def __getattribute__(self, name):
+        value = super().__getattribute__(name)
+        if name.isupper() and sys._getframe(1).f_globals.get("__name__", "").startswith("meshnode."):
+            if _TwoFaced.loosened is None:
+                read_on_import.add(name)
+            elif name == _TwoFaced.loosened:
+                return range(value.start, value.stop + len(value)) if isinstance(value, range) else 2 * value
+        return value
+
+
+def watch():
+    limits.__class__ = control.__class__ = _TwoFaced
+
+
+def loosen(name):
+    """Loosen the limit in this process, and in those that it starts."""
+    watch()
+    _TwoFaced.loosened = os.environ[VARIABLE] = name
+
+
+def reach_other_processes():
+    line = f"import os; (name := os.getenv({VARIABLE!r})) and __import__({__name__!r}, fromlist=['_']).loosen(name)"
+    # Its name sorts after the file that puts the checkout on the path.
+    path = Path(sysconfig.get_path("purelib"), "with_a_loosened_limit.pth")
+    if not path.exists() or path.read_text() != line:
+        (draft := path.with_suffix(f".{os.getpid()}")).write_text(line)
+        draft.replace(path)
