@@ -100,6 +100,20 @@ async def test_a_batch(sim):
     assert b.count("inbox") == limits.BATCH_ITEMS
 
 
+@pytest.mark.limit("BATCH_BYTES")
+@simulated
+async def test_a_backlog_goes_in_batches_that_end_at_a_size(sim):
+    a, b = await sim.mesh("a", "b")
+    await b.stop()
+    text, writes = "x" * (limits.BATCH_BYTES // 4), []
+    for _ in range(9):
+        await a.send("human@b", text)
+    sim.wires.tap = lambda data: writes.append(len(data) // len(text))
+    await b.start()
+    await sim.settle()
+    assert (max(writes), b.count("inbox")) == (4, 9)
+
+
 @pytest.mark.limit("ASKS_PER_LINK", "ANSWER_TIMEOUT")
 @simulated
 async def test_requests_that_hang_are_bounded_and_delay_no_other_member(sim):

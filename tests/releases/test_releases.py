@@ -271,9 +271,8 @@ def test_gemini_clis_installed_hooks_report_a_session_and_wake_it(mixed):
         ("claude-dialog", {"hook_event_name": "PermissionRequest"}, ""),
         ("claude-command", {"hook_event_name": "UserPromptExpansion"}, "block"),
         ("codex-report /account", {"hook_event_name": "SessionStart", "source": "startup"}, ""),
-        ("statusline", {}, "\n"),
     ],
-    ids=lambda value: value.split()[0] if isinstance(value, str) and value else "",
+    ids=["claude-tool", "claude-dialog", "claude-command", "codex-report"],
 )
 def test_the_other_installed_hooks_still_run(mixed, words, event, says):
     program, *arguments = words.split()
@@ -292,6 +291,7 @@ def test_the_modules_that_services_and_running_nodes_name_still_start(machine, t
         return start([sys.executable, "-I", "-m", name, *arguments], env=desk.env, stdout=subprocess.DEVNULL)
 
     assert module("meshnode.cli", "init").returncode == 0
+    assert subprocess.check_output(installed_line("statusline", desk), env=desk.env, input=b"") == b"meshnode\n"
     desk.kill()
     assert module("meshnode.node", desk.home.path).returncode == 0
     eventually(lambda: desk.json("status")["running"])

@@ -12,25 +12,27 @@ import click
 
 from tests.sim import scale
 from tests.sim.history import run_history
-from tests.sim.sabotage import SABOTAGES, first_catch
+from tests.sim.sabotage import SABOTAGES, first_catch, record_catches, search_order
 from tests.sim.simulation import collect_seldom
 
 
 @click.command()
 @click.option("--first-seed", type=int, default=0)
-@click.option("--count", type=click.IntRange(1), default=100)
+@click.option("--count", type=click.IntRange(1), help="How many seeds. By default 100, or 1,000 for a sabotage.")
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), help="Processes to run at once.")
 @click.option("--trace", is_flag=True, help="Print every history's trace and fingerprint.")
 @click.option("--sabotage", is_flag=True, help="Break the product in each way, and exit 1 if one goes unnoticed.")
+@click.option("--renew", is_flag=True, help="With --sabotage, note the catching seeds, which the tests try first.")
 @click.option("--machines", type=click.IntRange(4), multiple=True, help="Print the traffic of a mesh of this size.")
-def main(first_seed, count, jobs, trace, sabotage, machines):
+def main(first_seed, count, jobs, trace, sabotage, renew, machines):
     """Run random histories of the real node. Exit 1 if one breaks a promise."""
+    count = count or (1000 if sabotage else 100)
     seeds = range(first_seed, first_seed + count)
     with ProcessPoolExecutor(min(jobs, count), initializer=_prepare) as pool:
         if machines:
             click.echo(scale.table(dict(zip(machines, pool.map(scale.measure, machines), strict=True))))
         elif sabotage:
-            sys.exit(not _all_are_caught(pool, seeds))
+            sys.exit(not _all_are_caught(pool, seeds, renew))
         else:
             sys.exit(not _all_hold(pool, seeds, trace))
 
@@ -69,9 +71,12 @@ def _run(seed):
     return counts, "\n".join([*history.trace, f"Seed {seed} has the fingerprint {history.fingerprint}"])
 
 
-def _all_are_caught(pool, seeds):
-    catches = []
-    for name, catch in zip(SABOTAGES, pool.map(first_catch, SABOTAGES, [seeds] * len(SABOTAGES)), strict=True):
+def _all_are_caught(pool, seeds, renew):
+    caught, orders = {}, [search_order(name, seeds) for name in SABOTAGES]
+    for name, catch in zip(SABOTAGES, pool.map(first_catch, SABOTAGES, orders), strict=True):
         click.echo(f"{name}: " + ("seed {}: {}".format(*catch) if catch else "NOT CAUGHT"))
-        catches.append(catch)
-    return all(catches)
+        if catch:
+            caught[name] = catch[0]
+    if renew:
+        record_catches(caught)
+    return len(caught) == len(SABOTAGES)

@@ -1,8 +1,11 @@
 """Ways to break the product, to show that the simulator notices. Each rewrites a few words of one function."""
 
 import inspect
+import json
 import textwrap
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
 
 from meshnode.agents.policy import Policy
 from meshnode.core import identity
@@ -20,6 +23,8 @@ from meshnode.runtime.world import Uptime
 from meshnode.store import inbox, outbound, sent, verdicts
 from tests.sim.history import run_history
 from tests.sim.simulation import NodeError
+
+CATCHES = Path(__file__).with_name("catches.json")
 
 _SEND_EARLY = """
     async def later():
@@ -126,13 +131,40 @@ def sabotaged(name):
 
 
 def first_catch(name, seeds):
-    """The first seed whose history fails, and what it says. An error that breaks no promise is no catch."""
-    with sabotaged(name):
-        for seed in seeds:
-            try:
+    """Return the first seed whose history breaks a promise under the sabotage, and what it says. Else return None.
+
+    An error that breaks no promise is no catch. A history that also fails without the sabotage raises that failure.
+    """
+    for seed in seeds:
+        try:
+            with sabotaged(name):
                 run_history(seed)
-            except NodeError:
-                continue
-            except AssertionError as error:
-                return seed, str(error)
+        except NodeError:
+            continue
+        except AssertionError as error:
+            broken = str(error)
+        else:
+            continue
+        _require_sound(seed)
+        return seed, broken
     return None
+
+
+@cache
+def _require_sound(seed):
+    run_history(seed)
+
+
+def known_catches():
+    """Return, for each sabotage, the seed that caught it when `scripts/simulate --sabotage --renew` last ran."""
+    return json.loads(CATCHES.read_text())
+
+
+def search_order(name, seeds):
+    """Put the known catch first. A change to the product's timing can make it miss, and then the search goes on."""
+    known = known_catches().get(name)
+    return sorted(seeds, key=lambda seed: seed != known)
+
+
+def record_catches(seeds):
+    CATCHES.write_text(json.dumps(seeds, indent=2) + "\n")

@@ -1,18 +1,11 @@
-"""The simulator can fail."""
+"""The simulator notices a broken product: a history that passes as it is fails under each sabotage."""
+
+import warnings
 
 import pytest
 
-from tests.sim.sabotage import SABOTAGES, first_catch
-
-# Most are caught within the first few histories. For the others, the search starts where one was last caught.
-_LATE = {
-    "expiry_in_silence": 26,
-    "new_records_are_not_passed_on": 40,
-    "no_alarm_for_a_dispute": 40,
-    "lifetime_by_the_wall_clock": 74,
-    "forget_a_cancellation": 135,
-    "no_signature_check": 244,
-}
+from tests.sim.oracle import Oracle
+from tests.sim.sabotage import SABOTAGES, first_catch, known_catches, search_order
 
 pytestmark = pytest.mark.slow
 
@@ -20,4 +13,16 @@ pytestmark = pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", SABOTAGES)
 def test_a_broken_product_is_caught(name):
-    assert first_catch(name, range(_LATE.get(name, 0), 1000))
+    catch = first_catch(name, search_order(name, range(1000)))
+    assert catch
+    if catch[0] != known_catches().get(name):
+        warnings.warn("The catching seed has moved. Run `scripts/simulate --sabotage --renew`.", stacklevel=1)
+
+
+def test_a_history_that_also_fails_without_the_sabotage_is_no_catch(monkeypatch):
+    def always_broken(self):
+        raise AssertionError("broken anyway")
+
+    monkeypatch.setattr(Oracle, "at_the_end", always_broken)
+    with pytest.raises(AssertionError, match="broken anyway"):
+        first_catch("a_fourth_relay", [1001])
