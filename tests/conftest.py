@@ -10,6 +10,7 @@ from tests.support.hosts import Site
 from tests.support.machines import form_mesh, machines_in
 from tests.support.seeding import seed_property_tests
 from tests.support.shared_mesh import desk, laptop, pair, session  # noqa: F401 (fixtures)
+from tests.support.startup import warm_nodes, warm_server  # noqa: F401 (fixtures)
 
 seed_property_tests()
 

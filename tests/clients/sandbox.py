@@ -97,7 +97,7 @@ class SandboxedMachine(Machine):
         return kept | {"LANG": "C.UTF-8", "TERM": "xterm-256color"}
 
     def agents(self):
-        return {agent["address"]: agent for agent in self.json("peers")["agents"]}
+        return {agent["address"]: agent for agent in self.peers()["agents"]}
 
     def thin_programs(self, name):
         """The pids of this machine's pipes, or of its waiters."""

@@ -1,13 +1,7 @@
-"""Makes the product take one limit as twice what it is, while the tests still see its true value.
-
-Real nodes are other processes, which ignore PYTHONPATH. So `reach_other_processes` puts one line in the environment's
-site-packages, and that line does nothing unless `VARIABLE` names a limit.
-"""
+"""Makes the product take one limit as twice what it is, while the tests still see its true value."""
 
 import os
 import sys
-import sysconfig
-from pathlib import Path
 from types import ModuleType
 
 from meshnode.core import limits
@@ -40,10 +34,6 @@ def loosen(name):
     _TwoFaced.loosened = os.environ[VARIABLE] = name
 
 
-def reach_other_processes():
-    line = f"import os; (name := os.getenv({VARIABLE!r})) and __import__({__name__!r}, fromlist=['_']).loosen(name)"
-    # Its name sorts after the file that puts the checkout on the path.
-    path = Path(sysconfig.get_path("purelib"), "with_a_loosened_limit.pth")
-    if not path.exists() or path.read_text() != line:
-        (draft := path.with_suffix(f".{os.getpid()}")).write_text(line)
-        draft.replace(path)
+def follow():
+    """Loosen the limit that the process which started this one has loosened."""
+    loosen(os.environ[VARIABLE])

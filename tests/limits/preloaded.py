@@ -2,15 +2,12 @@
 
 import gc
 import importlib
-import pkgutil
 
 from tests.limits import loosening
+from tests.support.preloading import import_product
 
 loosening.watch()
-for package in ("meshnode.node", "meshnode.cli"):
-    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if not module.name.endswith("__main__"):
-            importlib.import_module(module.name)
+import_product()
 for library in ("pytest", "hypothesis.strategies", "trio.testing"):
     importlib.import_module(library)
 gc.freeze()

@@ -3,6 +3,7 @@
 Each such process is forked from one that has already imported pytest and the product, which is most of a short run.
 """
 
+import importlib
 import multiprocessing
 import os
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.limits import loosening
+from tests.support import startup
 
 TESTS = Path(__file__).parents[1]
 PATIENCE = 10  # these tests are meant to fail, and some do so by waiting in vain
@@ -19,7 +21,7 @@ PATIENCE = 10  # these tests are meant to fail, and some do so by waiting in vai
 
 def outcomes_with_loosened(name, files, folder, *, marked):
     """Run the tests in `files` whose mark names the limit `marked`, until one fails. Return the outcome of each."""
-    loosening.reach_other_processes()
+    startup.install()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.limits.preloaded"])
     with ProcessPoolExecutor(1, context) as process:
@@ -27,12 +29,10 @@ def outcomes_with_loosened(name, files, folder, *, marked):
 
 
 def _run(name, marked, files, folder):
-    loosener = loosening
     if name in loosening.read_on_import:
         for module in [each for each in sys.modules if each.partition(".")[0] in ("meshnode", "tests")]:
             del sys.modules[module]
-        loosener = __import__(loosening.__name__, fromlist=["_"])
-    loosener.loosen(name)
+    importlib.import_module(loosening.__name__).loosen(name)
     os.environ["PATIENCE"] = str(PATIENCE)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     options = ["-p", "timeout", "-p", "no:cacheprovider", "--exitfirst", "--tb=line", "-q", f"--basetemp={folder}/run"]

@@ -75,7 +75,7 @@ class Tour:
         (project := self._here.folder / self._agent).mkdir()
         self._run("allow", str(project), "--no-wake")
         self._run("instruct", "Be brief.", "--from", self._there.name)
-        self._run("doctor", "--local")
+        self._run("doctor", "--local", status=None)  # it rightly objects if the node has other code than it
 
     def _outsiders(self):
         address = ("--address", self.printed["status"]["endpoints"][0])

@@ -5,11 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from meshnode.errors import Refused
+from meshnode.thin.control import Connection
 from meshnode.thin.home import Home
 from meshnode.thin.launch import lock_holder
+from tests.support import startup, warm_start
 from tests.support.waiting import PATIENCE, eventually
 
 PROGRAM = str(Path(sys.executable).with_name("meshnode"))
@@ -30,9 +33,8 @@ class Machine:
             "MESHNODE_LISTEN": "127.0.0.1:0",
             "MESHNODE_DISCOVERY": "off",
             "MESHNODE_SERVICE": "off",
+            **startup.variables(),
         }
-        if loosened := os.environ.get("LOOSENED_LIMIT"):  # see tests/limits/loosening.py
-            self.env["LOOSENED_LIMIT"] = loosened
         self.root = ""  # where we see its file system, if it has one of its own
         self._children = []
 
@@ -45,12 +47,12 @@ class Machine:
             [*self.command, *arguments],
             input=stdin,
             capture_output=True,
-            env=self.env,
+            env=self.env | ({warm_start.COMMAND: "1"} if warm_start.SOCKET in self.env else {}),
             cwd=self.folder,
             timeout=PATIENCE,
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-        assert done.returncode == status, f"{arguments} on {self.name}:\n{done.stdout}{done.stderr}"
+        assert status in (None, done.returncode), f"{arguments} on {self.name}:\n{done.stdout}{done.stderr}"
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
@@ -69,8 +71,25 @@ class Machine:
     def join(self, inviter, *invite_options):
         return self.json("join", inviter.json("invite", *invite_options)["code"])
 
+    # These return what the commands of the same names print. They start no process, so a test can poll them.
+
+    def peers(self):
+        return self._ask("peers", agent="human") or self.json("peers")
+
+    def status(self):
+        return self._ask("status") or self.json("status")
+
+    def sent(self, message_id):
+        return self._ask("sent", agent="human", id=message_id) or self.json("sent", message_id)
+
+    def _ask(self, call, **arguments):
+        """Return the node's answer, or None if there is none. Then the command starts the node, or says why not."""
+        with suppress(Refused), Connection(self.home) as node:
+            return node.call(call, PATIENCE, pid=1, **arguments)
+        return None
+
     def online(self):
-        return {machine["name"] for machine in self.json("peers")["machines"] if machine["online"]}
+        return {machine["name"] for machine in self.peers()["machines"] if machine["online"]}
 
     def node_pid(self):
         return lock_holder(self.home) if os.path.exists(self.home.lock) else None

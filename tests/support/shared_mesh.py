@@ -15,11 +15,11 @@ def fresh_name():
 
 
 def presence(machine, address):
-    return next((each["state"] for each in machine.json("peers")["agents"] if each["address"] == address), None)
+    return next((each["state"] for each in machine.peers()["agents"] if each["address"] == address), None)
 
 
 def state_of(machine, message_id):
-    return machine.json("sent", message_id)["state"]
+    return machine.sent(message_id)["state"]
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ PATIENCE = int(os.environ.get("PATIENCE", 60))  # only a failing test waits this
 
 
 def eventually(condition, patience=PATIENCE):
-    """Returns the condition's first true value. It may also fail by an assertion, which is raised in the end."""
-    deadline = time.monotonic() + patience
+    """Return the condition's first true value. It may also fail by an assertion, which is raised in the end."""
+    start = time.monotonic()
     while True:
         asked = time.monotonic()
         try:
@@ -16,7 +16,8 @@ def eventually(condition, patience=PATIENCE):
             assert value, f"still {value!r} after {patience} s"
             return value
         except AssertionError:
-            if asked > deadline:
+            if asked > start + patience:
                 raise
-        # A condition that runs a command is asked less often, or it would take the processor from what it waits for.
-        time.sleep(min(0.02 + 3 * (time.monotonic() - asked), 1))
+        # A costly or a long wait asks less often, or it would take the processor from what it waits for.
+        now = time.monotonic()
+        time.sleep(min(0.02 + 3 * (now - asked) + 0.05 * (now - start), 1))
