@@ -6,7 +6,6 @@ It is not public: its methods may change in any release.
 from __future__ import annotations
 
 import os
-import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -114,6 +113,8 @@ class OwnerClient(Client):
 
     def stop(self) -> bool:
         """Stop the node, and keep calls from starting it until `meshnode up`. Return whether it was running."""
+        import signal  # `meshnode send` starts sooner without it
+
         with open(self._home.stopped, "a"):
             pass
         deadline = time.monotonic() + limits.STOP_TIMEOUT

@@ -10,10 +10,7 @@ from typing import TypedDict, cast
 
 import click
 
-from meshnode.cli.commands import (
-    as_agent,
-    command,
-)
+from meshnode.cli.commands import as_agent, command
 from meshnode.cli.completion import SHELLS, script_for
 from meshnode.cli.terminal import FAILED, Terminal
 from meshnode.clients import other, registry

@@ -13,11 +13,7 @@ import click
 from meshnode import __version__, owner_results
 from meshnode.cli import completion, lifecycle
 from meshnode.cli.clients import connect_clients
-from meshnode.cli.commands import (
-    SettingsOptions,
-    command,
-    settings_options,
-)
+from meshnode.cli.commands import SettingsOptions, command, settings_options
 from meshnode.cli.mesh import join_with, tidy_code
 from meshnode.cli.start_here import invite_in_words
 from meshnode.cli.terminal import Terminal, table

@@ -6,11 +6,7 @@ import click
 
 from meshnode import owner_results
 from meshnode.cli import completion, lifecycle
-from meshnode.cli.commands import (
-    SettingsOptions,
-    command,
-    settings_options,
-)
+from meshnode.cli.commands import SettingsOptions, command, settings_options
 from meshnode.cli.terminal import Terminal
 from meshnode.errors import Refused
 from meshnode.owner_api import OwnerClient

@@ -11,12 +11,7 @@ import click
 
 from meshnode import owner_results
 from meshnode.cli import completion, lifecycle
-from meshnode.cli.commands import (
-    as_agent,
-    command,
-    options,
-    seconds_option,
-)
+from meshnode.cli.commands import as_agent, command, options, seconds_option
 from meshnode.cli.controls import pairing_in_words
 from meshnode.cli.sending import confirm_files, in_fence, read_text
 from meshnode.cli.terminal import WAIT_RAN_OUT, Terminal, table, time_until

@@ -8,14 +8,7 @@ import click
 from meshnode import owner_results, results
 from meshnode.cli import completion
 from meshnode.cli.checks import examine
-from meshnode.cli.commands import (
-    MessageOptions,
-    as_agent,
-    command,
-    message_options,
-    seconds_option,
-    text_to_send,
-)
+from meshnode.cli.commands import MessageOptions, as_agent, command, message_options, seconds_option, text_to_send
 from meshnode.cli.sending import in_fence, send_and_report
 from meshnode.cli.terminal import WAIT_RAN_OUT, Terminal, table, time_until
 from meshnode.core import limits

@@ -4,13 +4,10 @@ import json
 import os
 import re
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NoReturn
-
-import click
 
 from meshnode.core import limits
 from meshnode.core.wording import age_in_words
@@ -30,12 +27,14 @@ _INVISIBLE = (
     r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
 )
 _SHAPING = r"\xad\u034f\u061c\u180b-\u180f\u200c-\u200f\ufe0e\ufe0f"  # emoji and scripts need one or two in a row
-_UNSAFE = re.compile(f"[{_CONTROLS}{_REORDERING}{_INVISIBLE}]|[{_SHAPING}]{{3,}}")
+_UNSAFE = f"[{_CONTROLS}{_REORDERING}{_INVISIBLE}]|[{_SHAPING}]{{3,}}"
 
 
 def printable(text: str) -> str:
     """Return a text with escapes in place of the characters that could drive a terminal, or hide from its reader."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    if text.isascii() and text.replace("\n", "").isprintable():  # this spares most commands compiling the pattern
+        return text
+    return re.sub(_UNSAFE, lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def table(rows: list[list[str]]) -> str:
@@ -106,6 +105,8 @@ class Terminal:
         if self.yes or not self.has_keyboard:
             return self.yes
         self._end_progress()
+        import click  # a plain `send` does without it
+
         return click.confirm(printable(question), default=default, err=True)
 
     def report_error(self, code: str, message: str) -> None:
@@ -146,6 +147,8 @@ class _ProgressLine:
 
     def __init__(self, describe: Callable[[], str], delay: float) -> None:
         """Start drawing after `delay`. What `describe` gives before its last line break is printed for good."""
+        import threading  # a command whose output is piped does without it
+
         self._describe = describe
         self._delay = delay
         self._ended = threading.Event()

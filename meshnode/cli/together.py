@@ -13,13 +13,7 @@ import click
 
 from meshnode import owner_results
 from meshnode.cli import completion
-from meshnode.cli.commands import (
-    MessageOptions,
-    as_agent,
-    command,
-    message_options,
-    seconds_option,
-)
+from meshnode.cli.commands import MessageOptions, as_agent, command, message_options, seconds_option
 from meshnode.cli.sending import send_and_report
 from meshnode.cli.start_here import agent_row
 from meshnode.cli.terminal import FAILED, WAIT_RAN_OUT, Terminal, ago, table

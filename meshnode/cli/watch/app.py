@@ -5,7 +5,6 @@ from functools import partial
 from typing import TypeVar
 
 import anyio
-import anyio.to_thread
 from textual import work
 from textual.app import App
 from textual.binding import Binding
