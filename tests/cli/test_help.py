@@ -72,6 +72,6 @@ def test_no_command_is_slowed_by_a_heavy_import():
 
 def test_a_plain_send_loads_neither_click_nor_the_other_commands(desk):
     code = "import sys; from meshnode.cli.entry import main; main(); print(*sys.modules)"
-    printed = subprocess.check_output([sys.executable, "-c", code, "send", "human", "hi"], env=desk.env, text=True)
+    printed = subprocess.check_output([sys.executable, "-c", code, "send", "human@desk", "hi"], env=desk.env, text=True)
     assert "Delivered" in printed
     assert not set(printed.split()) & {"click", "asyncio", "meshnode.cli.commands", "meshnode.owner_results"}
