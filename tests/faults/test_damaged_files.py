@@ -12,11 +12,11 @@ from random import Random
 import anyio
 import pytest
 
+from meshnode import Refused
 from meshnode.store import facts, inbox, schema
 from meshnode.store.damage import files
 from meshnode.store.damage.salvage import salvage
 from meshnode.store.database import open_database
-from meshnode.thin.errors import Refused
 from tests.faults.pages import PAGE, touched_rows
 from tests.support.pipes import PipeClient
 from tests.support.refusals import refused

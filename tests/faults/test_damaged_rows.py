@@ -4,18 +4,15 @@ import sqlite3
 
 import pytest
 
-from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import AttachMode
-from meshnode.core.grants import Grant, Sender
-from meshnode.doctor.storage import check_damage
-from meshnode.node.calls import claims
 from meshnode.store import runs
 from meshnode.store.damage.tables import all_tables
 from meshnode.store.runs import Run
 from tests.sim.by_hand import card_of, deliver, envelope
 from tests.sim.disk import blank_database
-from tests.sim.simulation import simulated
+from tests.sim.machine import origin
+from tests.sim.simulation import save, simulated
 
 pytestmark = pytest.mark.slow
 
@@ -50,10 +47,10 @@ def with_a_bit_flipped(machine, table, column):
 
 async def busy_machine(sim):
     """It has two of everything: mail that it has received, sent and carries, and receipts that wait."""
-    machines = victim, near, far, away = await sim.mesh("victim", "near", "far", "away")
+    victim, near, far, away = await sim.mesh("victim", "near", "far", "away")
     await victim.invite()
     victim.processes.live.add(7)
-    await victim.node.sessions.report(Origin(pid=7, client="claude", folder=b"/api", conversation="talk"), "idle")
+    await victim.node.sessions.report(origin(7, folder=b"/api", conversation="talk"), "idle")
     await deliver(near, victim, envelope(near, card_of(victim), needs=["a_later_feature"]))
     await far.stop()
     for number in "12":
@@ -66,9 +63,9 @@ async def busy_machine(sim):
         await near.send("human@victim", f"unread {number}")
         await victim.send("human@far", f"out {number}")
         await near.send("human@far", f"carried {number}")
-    await claims.claim(victim.caller("api"), "db@victim", "tests", None)
+    await victim.claim("api", "db@victim", "tests", None)
     await victim.caller("api").describe(None, "knows the API")
-    await victim.node.grants.grant("helper", Grant(client="claude", program=b"/claude", folder=b"/helper"))
+    await victim.grant("helper", client="claude", program=b"/claude", folder=b"/helper")
     spawned = await near.send("helper@victim", spawns=True, intent="news")
     await victim.node.controls.rule(b"/src", AttachMode())
     await victim.call("instruct", text="Be brief.")
@@ -90,13 +87,17 @@ async def busy_machine(sim):
 
     await victim.node.world.database.run(fill_the_rest)
     await sim.settle(limits.SAVE_INTERVAL + 1)
-    return machines
+
+
+@pytest.fixture(scope="module")
+def busy():
+    return save(busy_machine)
 
 
 @pytest.mark.parametrize(("table", "column"), list(cells()))
 @simulated
-async def test_any_cell_that_has_turned_to_rubbish(sim, table, column):
-    victim, near, far, away = await busy_machine(sim)
+async def test_any_cell_that_has_turned_to_rubbish(sim, busy, table, column):
+    victim, near, far, away, _ = await sim.restore(busy)
     await victim.stop()
     spoil(victim, table, column, "CAST(x'ff00fe' AS TEXT)")
     await victim.start(check_rows=True)
@@ -191,9 +192,7 @@ async def test_a_damaged_removal_lets_nobody_back_in(sim):
 @simulated
 async def test_a_grant_that_has_lost_its_list_of_senders_admits_nobody(sim):
     a = await sim.machine("a")
-    await a.node.grants.grant(
-        "api", Grant(client="claude", program=b"/c", folder=b"/a", senders=[Sender(machine=bytes(32))])
-    )
+    await a.grant("api", senders=[bytes(32)])
     await a.stop()
     (terms,) = a.db.execute("SELECT terms FROM grants").fetchone()
     spoil(a, "grants", "terms", f"x'{terms.replace(b'senders', b'sendert').hex()}'")
@@ -207,10 +206,10 @@ async def test_doctor_finds_old_damage_and_is_content_once_the_owner_knows(sim):
     for number in range(2 * limits.DAMAGE_STRETCH):
         await a.send("human@a", f"{number}")
     await a.read()
-    assert (await check_damage(a.node.world.database)).ok
+    assert (await a.damage_check()).ok
     spoil(a, "inbox", "text", "'changed'")
-    found = await check_damage(a.node.world.database)
+    found = await a.damage_check()
     assert (found.ok, "1 of inbox" in found.detail) == (False, True)
     await sim.settle()
     assert SET_ASIDE in (await a.texts())[0]
-    assert (await check_damage(a.node.world.database)).ok
+    assert (await a.damage_check()).ok

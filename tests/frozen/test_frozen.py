@@ -10,7 +10,6 @@ import pytest
 
 from meshnode.core.identity import Identity
 from meshnode.net.frames import FRAMES, REQUESTS, Ask, parse
-from meshnode.node.calls import claims
 from tests.sim.simulation import simulated
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/frames.json"))
@@ -66,7 +65,7 @@ async def test_stored_files_claims_and_grants_carry_on(sim, folder):
     (labelled,) = await desk.read()
     assert (labelled["intent"], files_in(labelled)) == ("fix", {"fix.patch": b"+1"})
     assert list(map(files_in, await laptop.read())) == [{"log.txt": b"a log"}]
-    (claim,) = (await claims.survey(laptop.caller("web")))["claims"]
+    (claim,) = (await laptop.claims("web"))["claims"]
     assert (claim["name"], claim["holder"], claim["reason"]) == ("db@desk", "web@laptop", "migrating")
     agents = {each["address"]: each for each in laptop.caller("web").peers()["agents"]}
     assert (agents["api@desk"]["about"], agents["helper@desk"]["hosted"]) == ("knows the API", True)

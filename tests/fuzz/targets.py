@@ -14,6 +14,7 @@ from anyio.abc import ByteStream
 from invites import codes, download
 from invites.exchange import Exchange
 from invites.release import Release
+from meshnode import Refused
 from meshnode.core.addresses import parse_address
 from meshnode.core.endpoints import split_endpoint
 from meshnode.core.envelopes import Envelope, open_letter, read_envelope
@@ -28,7 +29,6 @@ from meshnode.net.network import Beacon
 from meshnode.node import server
 from meshnode.node.calls.base import StatedOrigin
 from meshnode.thin import pipe
-from meshnode.thin.errors import Refused
 
 ME = Identity(bytes(32), bytes(range(32)), b"tls key")
 CARD = verify(Card, ME.card("me"))

@@ -9,6 +9,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from meshnode import Refused
 from meshnode.claims.channel import Note
 from meshnode.core import membership
 from meshnode.core.attachments import Attachments, Cipher, digests_of
@@ -31,7 +32,6 @@ from meshnode.net.frames import (
     Slips,
 )
 from meshnode.node import server
-from meshnode.thin.errors import Refused
 from tests.fuzz.changes import cbor_values, json_values, odd_text, with_one_change
 from tests.fuzz.targets import signed_as
 from tests.sim.by_hand import STAMP, card_of
@@ -53,17 +53,17 @@ def frames_of_a_member(member, victim, third, asked, change):
     def signed(layer, value):
         return signed_as(layer, encoded(layer, value), member.identity)
 
-    def parcel(recipient, cargo=None):
-        stamp = LADEN if cargo else STAMP
+    def parcel(recipient, attachments=None):
+        stamp = LADEN if attachments else STAMP
         names = {"from_agent": "web", "to_agent": "human", "reply_to": asked, "position": 1}
-        labels = Labels(intent="fix", hops=1, waits=5, files=[AttachedFile(name="f", size=4)] if cargo else [])
+        labels = Labels(intent="fix", hops=1, waits=5, files=[AttachedFile(name="f", size=4)] if attachments else [])
         parts = [Part(kind="text", text="odd")]
         letter = Letter(id=message_id(member.key, stamp), parts=parts, labels=labels, cargo_key=KEY, **names)
         sealed = seal(card_of(recipient), encoded("letter", letter))
-        envelope = Envelope(stamp=stamp, sender=member.key, recipient=recipient.key, sealed=sealed, cargo=cargo)
+        envelope = Envelope(stamp=stamp, sender=member.key, recipient=recipient.key, sealed=sealed, cargo=attachments)
         return Parcel(envelope=signed("envelope", envelope), remaining=60)
 
-    def slip(addressee):
+    def receipt(addressee):
         verdict = Verdict(id=asked, revision=5, state="held", reason="why", presence=Presence(agent="human"))
         sealed = seal(card_of(addressee), encoded("verdicts", {"verdicts": [verdict.model_dump()]}))
         marks = [Mark(id=asked, revision=5)]
@@ -86,7 +86,7 @@ def frames_of_a_member(member, victim, third, asked, change):
     )
     requests = [
         *(Deliver(parcels=[parcel(victim)]), Hold(parcels=[parcel(third)])),
-        *(Slips(slips=[slip(victim), slip(third)]), Release(ids=[asked])),
+        *(Slips(slips=[receipt(victim), receipt(third)]), Release(ids=[asked])),
         *(Consign(envelope=laden.envelope), Chunk(id=message_id(member.key, LADEN), offset=0, data=stream)),
         *(Deliver(parcels=[laden]), Confide(note=note("queue"))),
     ]

@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from meshnode.thin.control import Connection
 from tests.hosts.tailnets import BUILD_SECONDS
 from tests.support.machines import form_mesh
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.hosts
 
@@ -22,8 +21,7 @@ sys.stdin.read()
 
 
 def checks(machine):
-    with Connection(machine.home) as node:
-        return {each["name"]: each for each in node.call("network_checks", PATIENCE)["checks"]}
+    return {each["name"]: each for each in machine.call("network_checks")["checks"]}
 
 
 def failure(machine, name):

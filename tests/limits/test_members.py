@@ -5,12 +5,12 @@ import cbor2
 import pytest
 import trio
 
+from meshnode import Refused
 from meshnode.core import limits, membership
 from meshnode.core.envelopes import Parcel, Part
 from meshnode.core.rosters import Presence
 from meshnode.net.frames import Answer, Enquiry, News, Ping, Pong, Records, framed, record_frames
 from meshnode.net.link import Link
-from meshnode.thin.errors import Refused
 from tests.fuzz.targets import signed_as
 from tests.sim.by_hand import card_of, deliver, envelope, knock, verdict_on
 from tests.sim.machine import new_identity

@@ -79,10 +79,10 @@ async def test_receipts_that_a_relay_carries(sim):
     await away.stop()
     for _ in range(limits.CARRIED_RECEIPT_BYTES // limits.MIB + 2):
         marks = [Mark(id=os.urandom(12), revision=1)]
-        slip = SignedReceipt(
+        receipt = SignedReceipt(
             kind="receipt", author=noisy.key, addressee=away.key, marks=marks, sealed=bytes(limits.MIB - 200)
         )
-        await noisy.node.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(slip)]))
+        await noisy.node.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(receipt)]))
     assert 0 <= limits.CARRIED_RECEIPT_BYTES - totals.of(relay.db, "receipt bytes", noisy.key) < limits.MIB
 
 

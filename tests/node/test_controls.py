@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from meshnode.agents.sessions import Origin
 from meshnode.core import limits
-from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, parse_attach_mode
-from meshnode.node.calls import claims, history
+from meshnode.core.controls import DEFAULT_INSTRUCTION, parse_attach_mode
 from meshnode.store import owner
+from tests.sim.machine import origin
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
@@ -19,8 +18,7 @@ def seen_by(machine):
 
 def waiter(sim, machine, session):
     machine.node.wakers.tools_listed(session.record.pid)
-    origin = Origin(pid=session.record.pid, client="claude", folder=b"/")
-    return sim.begin(machine.node.wakers.wait, origin, None, stay=True)
+    return sim.begin(machine.node.wakers.wait, origin(session.record.pid), None, stay=True)
 
 
 async def attach(machine, agent, attachment, strict=False):
@@ -32,7 +30,7 @@ async def allow(machine, folder, attachment):
 
 
 async def with_preferences(machine, **preferences):
-    machine.preferences = Preferences(**preferences)
+    machine.prefer(**preferences)
     await machine.restart()
     await machine.sim.settle()
 
@@ -48,7 +46,7 @@ async def test_a_detached_session_is_unseen_unwoken_and_mute_and_its_mail_waits(
     assert (woken, "api@a" in seen_by(b), (await b.send("apj@a"))["near"]) == ([], False, [])
     assert [each["attachment"] for each in (await a.call("sessions"))["sessions"]] == ["off"]
     desk = a.caller("api")
-    for deed in (a.read("api"), a.send("human@b", by="api"), desk.describe("x", None), claims.survey(desk)):
+    for deed in (a.read("api"), a.send("human@b", by="api"), desk.describe("x", None), a.claims("api")):
         with refused("detached"):
             await deed
     await attach(a, "api", "wake")
@@ -150,7 +148,7 @@ async def test_held_mail_reaches_the_model_by_no_other_way_and_a_prompt_does_not
     await b.send(None, "secret again", reply_to=asked[0]["id"])
     await a.node.dispatcher.person_prompted(a.node.sessions.at("api"))
     await a.caller("api").clear_to_look_back()
-    told = [await history.thread(a.node, "api", asked[0]["id"], 10_000), await a.caller("api").read(10_000, 0)]
+    told = [await a.thread("api", asked[0]["id"], 10_000), await a.caller("api").read(10_000, 0)]
     assert ("secret" in json.dumps(told), answer["id"] in json.dumps(told), told[1]["held"]) == (False, False, 2)
     (notice,) = await a.texts()
     assert "bypasses permissions" in notice

@@ -1,12 +1,11 @@
 """Mail that waits for the owner has a row in two tables, and either may be damaged."""
 
-from meshnode.core.controls import Preferences
 from tests.sim.simulation import simulated
 
 
 async def one_waiting_and_damaged(sim, damage):
     a, b = await sim.mesh("a", "b")
-    a.preferences = Preferences(approve_outgoing=True)
+    a.prefer(approve_outgoing=True)
     await a.restart()
     message = await a.send("human@b", by="api")
     await a.stop()

@@ -5,7 +5,6 @@ import trio
 
 from meshnode.core import limits
 from meshnode.net.frames import Deliver
-from meshnode.store import outbound
 from tests.sim.disk import copy_of
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -105,7 +104,7 @@ async def test_each_senders_mail_is_read_in_sending_order_whatever_the_order_of_
     await b.stop()
     for text in ("first", "second", "third"):
         await a.send("human@b", text)
-    first, second, third = a.node.transit.parcels(outbound.depart(a.db, b.key, 0, 0))
+    first, second, third = a.parcels_for(b)
     await a.stop()
     await b.start()
     deliver = b.node.dispatcher.requests[Deliver]
@@ -163,7 +162,7 @@ async def test_a_new_link_replaces_a_dead_one_at_once(sim):
 
 
 @simulated
-async def test_an_idle_node_touches_its_database_only_to_save_its_odometer(sim):
+async def test_an_idle_node_touches_its_database_only_to_save_its_uptime(sim):
     a, *_ = await sim.mesh("a", "b", "c")
     await a.send("human@b")
     await sim.settle()

@@ -1,21 +1,20 @@
 """The node's own checks, each with its subject broken on purpose."""
 
+from meshnode import Refused
 from meshnode.core import limits
 from meshnode.net.frames import Enquiry, Outcome, Vitals
-from meshnode.node.calls.doctor import examine
-from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated
 
 
 async def failures(machine, name):
     """As "cause cure". No check of another name may fail."""
-    failed = [check for check in await examine(machine.node) if not check.ok]
+    failed = [check for check in await machine.checks() if not check.ok]
     assert {check.name for check in failed} <= {name}, failed
     return [f"{check.detail} {check.cure}" for check in failed]
 
 
 async def details(machine):
-    checks = await examine(machine.node)
+    checks = await machine.checks()
     assert all(check.ok for check in checks), checks
     return {check.name: check.detail for check in checks}
 

@@ -2,13 +2,12 @@
 
 from meshnode.core import limits
 from meshnode.core.rosters import Profile
-from meshnode.node.calls.doctor import waiting_mail
 from tests.node.test_sessions import use_up_turns
 from tests.sim.simulation import simulated
 
 
 async def notes(machine, name):
-    checks = await waiting_mail(machine.node)
+    checks = await machine.mail_checks()
     assert all(check.ok and check.cure for check in checks)
     return [f"{check.detail} {check.cure}" for check in checks if check.name == name]
 

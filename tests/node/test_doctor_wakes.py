@@ -4,8 +4,7 @@ from contextlib import ExitStack
 
 import trio
 
-from meshnode.agents.sessions import Origin
-from meshnode.node.calls.doctor import wakes
+from tests.sim.machine import origin
 from tests.sim.simulation import simulated
 
 
@@ -15,7 +14,7 @@ class Client:
     def __init__(self, machine, name, client="claude"):
         self.machine, self.node = machine, machine.node
         self.pid = machine.sim.random.randrange(1, 2**22)
-        self.origin = Origin(pid=self.pid, client=client, folder=f"/src/{name}".encode())
+        self.origin = origin(self.pid, client=client, folder=f"/src/{name}".encode())
         self.woken = []
         self.pipe = ExitStack()
 
@@ -37,7 +36,7 @@ class Client:
 
 
 async def verdicts(machine):
-    return [(check.ok, f"{check.detail} {check.cure}") for check in await wakes(machine.node)]
+    return [(check.ok, f"{check.detail} {check.cure}") for check in await machine.wake_checks()]
 
 
 @simulated

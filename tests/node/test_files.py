@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import trio
 
+from meshnode import Refused
 from meshnode.core import limits
 from meshnode.core.attachments import PIECE, SEGMENT, Attachments, Cipher, digests_of
 from meshnode.core.envelopes import AttachedFile, Labels, Letter, Part, message_id, seal_letter
 from meshnode.net.frames import REQUESTS, Chunk, Consign
 from meshnode.store import totals
-from meshnode.thin.errors import Refused
 from tests.sim.by_hand import STAMP, card_of, deliver, verdict_on
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -31,7 +31,7 @@ def modes(message):
     return {stat.S_IMODE(Path(file["path"]).stat().st_mode) for file in message["files"]}
 
 
-def cargo_file(machine, message):
+def attachments_file(machine, message):
     return machine.folder / "cargo" / message["id"]
 
 
@@ -90,7 +90,7 @@ async def test_a_relay_carries_a_file_that_it_cannot_read(sim):
     assert (sent["state"], sent["relays"]) == ("relayed", ["relay"])
     await a.stop()
     await relay.restart()
-    on_relay = cargo_file(relay, sent).read_bytes() + relay.db.serialize()
+    on_relay = attachments_file(relay, sent).read_bytes() + relay.db.serialize()
     await b.start()
     await sim.settle()
     assert received((await b.read())[0]) == {"secret-name.txt": data}
@@ -211,11 +211,11 @@ async def test_a_file_for_no_mailbox_is_refused_and_not_kept(sim):
 
 @pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b"x" * 1016), Path.unlink])
 @simulated
-async def test_cargo_that_is_damaged_at_its_sender_ends_with_a_notice(sim, damage):
+async def test_attachments_that_are_damaged_at_their_sender_end_with_a_notice(sim, damage):
     a, b = await sim.mesh("a", "b")
     await b.stop()
     sent = await a.send("human@b", files=[a.file("f", content(sim, 1000))])
-    damage(cargo_file(a, sent))
+    damage(attachments_file(a, sent))
     await b.start()
     await sim.settle()
     assert await b.read() == []
@@ -223,12 +223,12 @@ async def test_cargo_that_is_damaged_at_its_sender_ends_with_a_notice(sim, damag
 
 
 @simulated
-async def test_a_relay_with_damaged_cargo_spoils_nothing(sim):
+async def test_a_relay_with_damaged_attachments_spoils_nothing(sim):
     a, b, relay = await sim.mesh("a", "b", "relay")
     await b.stop()
     sent = await a.send("human@b", files=[a.file("f", data := content(sim, limits.MIB))])
     await a.stop()
-    with cargo_file(relay, sent).open("r+b") as file:
+    with attachments_file(relay, sent).open("r+b") as file:
         file.seek(limits.MIB // 2)
         file.write(b"spoilt")
     await b.start()
@@ -241,7 +241,7 @@ async def test_a_relay_with_damaged_cargo_spoils_nothing(sim):
 
 @pytest.mark.limit("PARTIAL_LIFETIME")
 @simulated
-async def test_cargo_that_stops_arriving_is_cleared_away(sim):
+async def test_attachments_that_stop_arriving_are_cleared_away(sim):
     a, b = await sim.mesh("a", "b")
     slow_down(sim, 64 * limits.KIB)
     await a.send("human@b", files=[a.file("f", content(sim, 4 * limits.MIB))])
@@ -300,12 +300,12 @@ async def test_the_most_files_with_the_longest_names_and_text_fit_an_envelope(si
 
 
 def hand_made(sender, recipient, attachments, data, *, key=b"k" * 32):
-    """An envelope, and its cargo, as no node would make them."""
+    """An envelope, and its attachments, as no node would make them."""
     stream = b"".join(piece for _, piece in Cipher(b"k" * 32).seal_file(lambda size: data))
     usual = {"from_agent": "web", "to_agent": "human", "position": 1, "parts": [Part(kind="text")]}
     letter = Letter(id=message_id(sender.key, STAMP), labels=Labels(files=attachments), cargo_key=key, **usual)
-    cargo = Attachments(size=len(stream), digests=digests_of(stream))
-    return sender.identity.sign(seal_letter(sender.key, card_of(recipient), STAMP, letter, cargo)), stream
+    described = Attachments(size=len(stream), digests=digests_of(stream))
+    return sender.identity.sign(seal_letter(sender.key, card_of(recipient), STAMP, letter, described)), stream
 
 
 async def bring(sender, recipient, signed, stream):
@@ -329,7 +329,7 @@ async def test_a_senders_name_for_a_file_cannot_lead_out_of_its_folder(sim, name
 
 @pytest.mark.parametrize(("size", "key", "reason"), [(5, b"k" * 32, "malformed"), (4, b"x" * 32, "unreadable")])
 @simulated
-async def test_cargo_that_does_not_fit_its_letter_is_refused(sim, size, key, reason):
+async def test_attachments_that_do_not_fit_their_letter_are_refused(sim, size, key, reason):
     a, b = await sim.mesh("a", "b")
     signed, stream = hand_made(a, b, [AttachedFile(name="f", size=size)], b"data", key=key)
     await bring(a, b, signed, stream)
@@ -338,7 +338,7 @@ async def test_cargo_that_does_not_fit_its_letter_is_refused(sim, size, key, rea
 
 
 @simulated
-async def test_no_wrong_byte_is_stored_and_no_envelope_is_taken_without_its_cargo(sim):
+async def test_no_wrong_byte_is_stored_and_no_envelope_is_taken_without_its_attachments(sim):
     a, b, other = await sim.mesh("a", "b", "other")
     signed, stream = hand_made(a, b, [AttachedFile(name="f", size=4)], b"data")
     for wrong in (stream[:-1], stream + b"x", stream[::-1]):

@@ -2,8 +2,6 @@
 
 from meshnode.core import limits
 from meshnode.core.limits import DAY
-from meshnode.node.calls import history
-from meshnode.runtime.world import RetentionDays
 from meshnode.store import runs
 from meshnode.store.runs import Run
 from tests.sim.by_hand import STAMP, card_of, deliver, envelope
@@ -12,7 +10,7 @@ from tests.support.refusals import refused
 
 
 async def thread(machine, message, reader=None, characters=limits.PAGE_CHARACTERS):
-    found = await history.thread(machine.node, reader, message["id"][:8], characters)
+    found = await machine.thread(reader, message["id"][:8], characters)
     return [each["text"] for each in found["messages"]], found["earlier"]
 
 
@@ -68,7 +66,8 @@ async def test_history_is_kept_for_ever_unless_the_owner_says_otherwise(sim):
 @simulated
 async def test_retention_takes_only_what_was_done_with_long_ago_and_a_late_copy_is_not_shown(sim):
     a, b = await sim.mesh("a", "b")
-    a.retention_days = b.retention_days = RetentionDays(history_days=30)
+    a.keep_for(history_days=30)
+    b.keep_for(history_days=30)
     await deliver(a, b, old := envelope(a, card_of(b), STAMP))
     await a.send("human@b", "read long ago")
     await b.read()
@@ -89,7 +88,7 @@ async def test_retention_takes_only_what_was_done_with_long_ago_and_a_late_copy_
 @simulated
 async def test_retention_takes_old_runs_but_those_that_still_decide_something(sim):
     a, b = await sim.mesh("a", "b")
-    a.retention_days = RetentionDays(history_days=30)
+    a.keep_for(history_days=30)
     await a.read("api")
     unread = bytes.fromhex((await b.send("api@a"))["id"])
 
@@ -114,7 +113,7 @@ async def test_retention_takes_old_runs_but_those_that_still_decide_something(si
 @simulated
 async def test_files_go_some_time_after_they_are_read_and_never_before(sim):
     a, b = await sim.mesh("a", "b")
-    b.retention_days = RetentionDays(file_days=30)
+    b.keep_for(file_days=30)
     await b.restart()
     await sim.settle()
     await a.send("human@b", files=[a.file("f", b"data")])

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 import trio
 
+from meshnode import Refused
 from meshnode.core import limits
-from meshnode.thin.errors import Refused
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 

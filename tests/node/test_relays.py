@@ -5,7 +5,6 @@ import trio
 
 from meshnode.core import limits
 from meshnode.net.frames import Hold
-from meshnode.store import outbound
 from tests.sim.simulation import simulated
 
 
@@ -99,7 +98,7 @@ async def test_a_relay_hands_no_copy_on(sim):
     await sim.settle(limits.HOUR)
     assert (relay.carried(), latecomer.carried()) == (1, 0)
 
-    parcels = relay.node.transit.parcels(outbound.depart(relay.db, b.key, 0, 0))
+    parcels = relay.parcels_for(b)
     assert (await relay.node.routes.ask(latecomer.key, Hold(parcels=parcels))).declined == ["not_the_sender"]
 
 

@@ -1,14 +1,13 @@
 """An agent that gives itself another name."""
 
-from meshnode.agents.sessions import Origin
-from meshnode.node.calls import claims, history
+from tests.sim.machine import origin
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
 
 async def open_in(machine, pid, folder):
     machine.processes.live.add(pid)
-    return (await machine.node.sessions.open(Origin(pid=pid, client="claude", folder=folder))).mailbox
+    return (await machine.node.sessions.open(origin(pid, folder=folder))).mailbox
 
 
 def agents(machine):
@@ -31,7 +30,7 @@ async def test_its_mail_history_replies_and_description_follow_it(sim):
     await b.send(None, "an answer", reply_to=question["id"])
     await b.send("orders", "to the new name")
     assert await a.texts("orders") == ["unread before", "to the old name", "an answer", "to the new name"]
-    assert (await history.thread(a.node, "orders", first["id"], 1000))["messages"][0]["text"] == "read before"
+    assert (await a.thread("orders", first["id"], 1000))["messages"][0]["text"] == "read before"
     assert ("api@a" in agents(b), agents(b)["orders@a"]["about"]) == (False, "knows orders")
     assert a.count("set_aside") == 0
 
@@ -43,7 +42,7 @@ async def test_it_is_still_woken_also_for_mail_that_it_had_taken_and_was_not_sho
     a.node.wakers.tools_listed(session.record.pid)
     await a.send("api@a")
     await (caller := a.caller("api")).read(1000, 0)
-    woken = sim.begin(a.node.wakers.wait, Origin(pid=session.record.pid, client="claude", folder=b"/"), None, stay=True)
+    woken = sim.begin(a.node.wakers.wait, origin(session.record.pid, folder=b"/"), None, stay=True)
     await sim.settle()
     await a.caller("api").describe("orders", None)
     await sim.settle()
@@ -72,11 +71,11 @@ async def test_the_name_outlives_its_session_and_the_old_one_goes_to_no_namesake
 
 @simulated
 async def test_its_claims_stay_its_own_and_end_with_its_session(sim):
-    hub, a = await sim.mesh("hub", "a")
+    shelf, a = await sim.mesh("shelf", "a")
     await a.open_session("api")
-    await claims.claim(a.caller("api"), "db@hub", "", None)
+    await a.claim("api", "db@shelf")
     await a.caller("api").describe("orders", None)
-    assert (await claims.claim(a.caller("orders"), "db@hub", "", None))["state"] == "granted"
+    assert (await a.claim("orders", "db@shelf"))["state"] == "granted"
     a.processes.live.clear()
     await sim.settle()
-    assert hub.count("claims") == 0
+    assert shelf.count("claims") == 0

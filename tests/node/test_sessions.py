@@ -5,9 +5,8 @@ from itertools import pairwise
 import pytest
 import trio
 
-from meshnode.agents.sessions import Origin
 from meshnode.core import limits
-from meshnode.store import inbox
+from tests.sim.machine import origin
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
@@ -18,7 +17,7 @@ class Session:
     def __init__(self, machine, folder="/src/api", conversation=None):
         self.machine = machine
         self.pid = machine.sim.random.randrange(1, 2**22)
-        self.origin = Origin(pid=self.pid, client="claude", folder=folder.encode(), conversation=conversation)
+        self.origin = origin(self.pid, folder=folder.encode(), conversation=conversation)
         self.wakes = []
 
     async def open(self, *, lists_tools=True):
@@ -231,7 +230,7 @@ async def test_a_persons_prompt_releases_held_mail_and_renews_the_turns(sim):
     await b.node.dispatcher.person_prompted(session.session)
     assert await session.wait(5)
     await sim.settle(1)
-    assert (await a.state(message), inbox.held(b.db), await b.read("human")) == ("delivered", [], [])
+    assert (await a.state(message), b.held(), await b.read("human")) == ("delivered", [], [])
     assert (await a.send("api@b", "next", by="web"))["state"] == "delivered"
     assert await b.texts("api") == ["held", "next"]
 

@@ -8,14 +8,14 @@ import anyio
 import pytest
 import trio
 
+from meshnode import Refused
 from meshnode.core import limits
-from meshnode.core.controls import DEFAULT_INSTRUCTION, Preferences, holding
+from meshnode.core.controls import DEFAULT_INSTRUCTION, holding
 from meshnode.core.limits import ONE_OFF_ANSWER_TIME, ONE_OFF_DOWNLOAD, ONE_OFF_LIFETIME, ONE_OFF_UPLOAD
 from meshnode.mesh import listener
 from meshnode.node.calls.base import Context
 from meshnode.node.calls.links import AwaitLinkAnswers, Links, MakeLink, RevokeLink
-from meshnode.store import inbox, oneoffs
-from meshnode.thin.errors import Refused
+from meshnode.store import oneoffs
 from meshnode.thin.home import Home
 from tests.sim.simulation import simulated
 
@@ -224,7 +224,7 @@ async def test_an_answer_is_held_like_any_mail_from_a_guest(sim):
     await maker.answer(link)
     await sim.settle()
     assert [(each["reply"], each["reply_held"]) for each in waited[0]["links"]] == [(None, True)]
-    await holds.release(inbox.held(maker.machine.db), approved=True)
+    await holds.release(maker.machine.held(), approved=True)
     (outcome,) = (await maker.call(AwaitLinkAnswers, ids=[link["id"]]))["links"]
     assert (outcome["reply"]["text"], outcome["reply"]["instruction"]) == ("hi", DEFAULT_INSTRUCTION)
 
@@ -232,7 +232,7 @@ async def test_an_answer_is_held_like_any_mail_from_a_guest(sim):
 @simulated
 async def test_a_link_is_no_way_around_the_approval_of_outgoing_mail(sim):
     maker = await Maker.start(sim)
-    maker.machine.preferences = Preferences(approve_outgoing=True)
+    maker.machine.prefer(approve_outgoing=True)
     await maker.restart(after=0)
     with pytest.raises(Refused, match="only the owner"):
         await maker.link()

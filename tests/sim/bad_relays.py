@@ -15,16 +15,16 @@ class BadRelays:
         self.exist = False
         self._history = history
         self._envelopes = defaultdict(dict)  # all that each machine has ever carried, by signature
-        self._slips = defaultdict(dict)
+        self._receipts = defaultdict(dict)
 
     def remember(self, machine):
         self._envelopes[machine] |= {row["signature"]: dict(row) for row in _carried(machine)}
-        self._slips[machine] |= {row["signature"]: dict(row) for row in machine.db.execute("SELECT * FROM slips")}
+        self._receipts[machine] |= {row["signature"]: dict(row) for row in machine.db.execute("SELECT * FROM slips")}
 
     async def misbehave(self, _):
         self.exist = True
         for machine in self._history.sim.machines:
-            if self._envelopes[machine] or self._slips[machine]:
+            if self._envelopes[machine] or self._receipts[machine]:
                 ways = [self._drops, self._alters, self._forges, self._repeats]
                 self._meddle(machine, self._history.random.choice(ways))
 
@@ -65,7 +65,10 @@ class BadRelays:
     def _repeats(self, machine):
         """The newest first, so that old news comes last."""
         fresh = {"seq": None, "deadline": machine.node.uptime.now() + limits.LIFETIME / 2}
-        for table, rows in (("custody", self._envelopes[machine].values()), ("slips", self._slips[machine].values())):
+        for table, rows in (
+            ("custody", self._envelopes[machine].values()),
+            ("slips", self._receipts[machine].values()),
+        ):
             for row in reversed(rows):
                 values = ", ".join(f":{column}" for column in row)
                 machine.db.execute(f"REPLACE INTO {table} VALUES ({values})", row | fresh)

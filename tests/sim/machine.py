@@ -1,5 +1,6 @@
 """The real node, in a world of virtual time, in-memory streams and an in-memory SQLite database."""
 
+import shutil
 from random import Random
 
 import trio
@@ -9,15 +10,17 @@ from meshnode.agents.sessions import Origin
 from meshnode.core import limits
 from meshnode.core.controls import Preferences
 from meshnode.core.envelopes import Labels
+from meshnode.core.grants import Grant, Sender
 from meshnode.core.identity import Identity
-from meshnode.node.calls import reports
+from meshnode.doctor.storage import check_damage
+from meshnode.node.calls import claims, doctor, history, reports
 from meshnode.node.calls.base import Context
 from meshnode.node.calls.caller import Caller
 from meshnode.node.node import running
 from meshnode.node.server import CALLS
 from meshnode.node.settings import Settings
 from meshnode.runtime.world import Process, RetentionDays, World
-from meshnode.store import outbound, schema
+from meshnode.store import inbox, outbound, schema
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
 from meshnode.store.oneoffs import Snapshots
@@ -67,6 +70,11 @@ class Bells:
 
     def idle_since(self, pid, config_dir):
         return None
+
+
+def origin(pid, folder=b"/", client="claude", **more):
+    """Return how a client's process introduces itself to the node."""
+    return Origin(pid=pid, client=client, folder=folder, **more)
 
 
 def new_identity(random):
@@ -155,6 +163,13 @@ class Machine:
         self.host.go_down(tell=not power_cut)
         self._scope.cancel()
 
+    def take_over_from(self, original, seconds):
+        """Become a copy of a stopped machine from another simulation, which had run for that many seconds."""
+        self.identity, self.db = original.identity, copy_of(original.db)
+        self.clock.slept, self.processes.live = original.clock.slept + seconds, set(original.processes.live)
+        if original.folder.exists():
+            shutil.copytree(original.folder, self.folder)
+
     async def restart(self):
         await self.stop()
         await self.start()
@@ -211,11 +226,10 @@ class Machine:
         await caller.settle(shown=True)
         return sent
 
-    async def open_session(self, name, folder=b"/src/project", **origin):
+    async def open_session(self, name, folder=b"/src/project", **more):
         pid = max(self.processes.live, default=100) + 1
         self.processes.live.add(pid)
-        origin = Origin(pid=pid, client="claude", folder=folder, asked_for=name, **origin)
-        return await self.node.sessions.open(origin)
+        return await self.node.sessions.open(origin(pid, folder, asked_for=name, **more))
 
     def context(self):
         return Context(self.node, Home(self.folder), Settings(name=self.name))
@@ -258,6 +272,50 @@ class Machine:
         outbox = self.node.outbox
         return reports.of_sent(self.node, await outbox.cancel(await outbox.get(bytes.fromhex(message["id"]))))
 
+    async def thread(self, mailbox, message_id, characters=10_000, request=None):
+        """`request` is the message that a hosted run answers, if such a run is the reader."""
+        request = request and await self.node.world.database.run(inbox.get, bytes.fromhex(request["id"]))
+        return await history.thread(self.node, mailbox, message_id, characters, request)
+
+    async def claim(self, mailbox, name, reason="", seconds=None, **options):
+        return await claims.claim(self.caller(mailbox), name, reason, seconds, **options)
+
+    async def release(self, mailbox, name, **options):
+        return await claims.release(self.caller(mailbox), name, **options)
+
+    async def claims(self, mailbox="human"):
+        return await claims.survey(self.caller(mailbox))
+
+    async def grant(self, mailbox, senders=(), **terms):
+        """Let mail start runs of that agent. `senders` are the keys of the only machines that may."""
+        usual = {"client": "claude", "program": b"/bin/claude", "folder": b"/src/api"}
+        named = [Sender(machine=key) for key in senders]
+        await self.node.grants.grant(mailbox, Grant(**usual | terms, senders=named))
+
+    def prefer(self, **preferences):
+        """Change the owner's settings, from the next start on."""
+        self.preferences = Preferences(**preferences)
+
+    def keep_for(self, **days):
+        """Change how long history and files are kept, from the next start on."""
+        self.retention_days = RetentionDays(**days)
+
+    # What its doctor finds
+
+    async def checks(self):
+        return await doctor.examine(self.node)
+
+    async def wake_checks(self):
+        return await doctor.wakes(self.node)
+
+    async def mail_checks(self):
+        return await doctor.waiting_mail(self.node)
+
+    async def damage_check(self):
+        return await check_damage(self.node.world.database)
+
+    # What it knows and holds
+
     def members(self):
         members = self.node.members
         return {members.name(key) for key in members.now.members}
@@ -268,6 +326,13 @@ class Machine:
 
     def carried(self):
         return outbound.counts(self.db, self.key)[1]
+
+    def held(self):
+        return inbox.held(self.db)
+
+    def parcels_for(self, recipient):
+        """Return the envelopes that it would now deliver to that machine."""
+        return self.node.transit.parcels(outbound.depart(self.db, recipient.key, 0, 0))
 
     def count(self, table):
         return self.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]

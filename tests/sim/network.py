@@ -8,8 +8,8 @@ import anyio
 import trio
 from anyio.abc import ByteStream
 
+from meshnode import Refused
 from meshnode.net.network import Dialled, Finder
-from meshnode.thin.errors import Refused
 
 
 class Wires:

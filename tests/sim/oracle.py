@@ -204,7 +204,7 @@ class Oracle:
                 )
         for machine in self._sim.machines:
             assert machine.count("custody") == 0, f"{machine.name} still holds envelopes"
-            assert not machine.node or not machine.files.attachment_ids(), f"{machine.name} still holds cargo"
+            assert not machine.node or not machine.files.attachment_ids(), f"{machine.name} still holds attachments"
             involved = [t for t in self.messages.values() if machine in (t.sender, t.recipient)]
             disk = machine.db.serialize()
             assert involved or PLAIN.encode() not in disk, f"promise 4: plain text on {machine.name}"

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from meshnode.thin.errors import Refused
+from meshnode import Refused
 
 
 class Owners:

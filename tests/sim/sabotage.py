@@ -80,12 +80,12 @@ SABOTAGES = {
         )
     ],
     "any_receipt_purges_a_cancellation": [(outbound.purge, "mark.final", "True")],
-    "a_relay_holds_without_the_cargo": [
+    "a_relay_holds_without_the_attachments": [
         (Relays._upload, "await self._attachment_sender.bring(copies[0], relay)", "None"),
         (RelayService._check, "not await self._attachment_receiver.is_whole(envelope)", "False"),
     ],
     "a_fourth_relay": [(outbound.choose_relays, "limits.RELAYS", "4")],
-    "an_unanswered_slot_is_free": [(outbound.choose_relays, 'state != "declined"', 'state == "held"')],
+    "an_unanswered_relay_copy_is_not_counted": [(outbound.choose_relays, 'state != "declined"', 'state == "held"')],
     "relays_carry_no_receipts": [
         (ReceiptReceiver.take, "verdicts.carry_receipt(db, receipt, signed, deadline)", "pass")
     ],

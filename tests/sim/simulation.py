@@ -5,6 +5,7 @@ import inspect
 import itertools
 import logging
 from random import Random
+from typing import NamedTuple
 
 import trio
 import trio.testing
@@ -16,6 +17,13 @@ from tests.sim.network import Wires
 
 class NodeError(AssertionError):
     """A node has logged a fault of its own."""
+
+
+class Saved(NamedTuple):
+    machines: list
+    running: list
+    seconds: float
+    random: Random
 
 
 class Simulation(logging.Handler):
@@ -53,6 +61,19 @@ class Simulation(logging.Handler):
         founder, *others = machines = [await self.machine(name) for name in names]
         for other in others:
             await other.join(founder)
+        await self.settle()
+        return machines
+
+    async def restore(self, saved):
+        """Return new machines that carry on from where those of `save` were. Those that were on are started."""
+        machines = [Machine(self, each.name, each.label) for each in saved.machines]
+        self.machines += machines
+        for machine, original in zip(machines, saved.machines, strict=True):
+            machine.take_over_from(original, saved.seconds)
+        self.random.setstate(saved.random.getstate())  # or new messages would get the ids of the saved ones
+        for machine, original in zip(machines, saved.machines, strict=True):
+            if original in saved.running:
+                await machine.start()
         await self.settle()
         return machines
 
@@ -109,6 +130,19 @@ def simulate(seed, story):
         return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
     except BaseExceptionGroup as errors:
         raise first_cause(errors) from None
+
+
+def save(set_up):
+    """Run a costly set-up once, and keep its machines' keys and disks. Each test then calls `Simulation.restore`."""
+
+    async def story(sim):
+        await set_up(sim)
+        running = [machine for machine in sim.machines if machine.node]
+        for machine in running:
+            await machine.stop()
+        return Saved(sim.machines, running, trio.current_time(), sim.random)
+
+    return simulate(1, story)
 
 
 def simulated(test):

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import trio
 
+from meshnode import Refused
 from meshnode.core import limits
 from meshnode.core.envelopes import message_id
 from meshnode.node.calls.caller import Caller
-from meshnode.thin.errors import Refused
 from tests.sim.oracle import PLAIN, Truth
 
 _WITH_A_FILE = 0.15

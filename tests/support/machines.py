@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from meshnode.errors import Refused
+from meshnode import Refused
 from meshnode.thin.control import Connection
 from meshnode.thin.home import Home
 from meshnode.thin.launch import lock_holder
@@ -82,10 +82,15 @@ class Machine:
     def sent(self, message_id):
         return self._ask("sent", agent="human", id=message_id) or self.json("sent", message_id)
 
+    def call(self, call, **arguments):
+        """Make a call on the node's socket, as its owner. Unlike the API, this never starts a node."""
+        with Connection(self.home) as node:
+            return node.call(call, PATIENCE, pid=1, **arguments)
+
     def _ask(self, call, **arguments):
         """Return the node's answer, or None if there is none. Then the command starts the node, or says why not."""
-        with suppress(Refused), Connection(self.home) as node:
-            return node.call(call, PATIENCE, pid=1, **arguments)
+        with suppress(Refused):
+            return self.call(call, **arguments)
         return None
 
     def online(self):

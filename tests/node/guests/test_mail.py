@@ -6,10 +6,7 @@ from pathlib import Path
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.grants import Grant
 from meshnode.net.frames import Ping
-from meshnode.node.calls import history
-from meshnode.store import inbox
 from tests.sim.by_hand import card_of, deliver, envelope
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -158,7 +155,7 @@ async def test_little_is_queued_for_a_guest_that_does_not_read(sim):
 async def test_a_guests_run_is_read_only_and_confined_or_there_is_none(sim, client, same_access, access, starts):
     host, guest, *_ = await paired(sim, same_access=same_access)
     host.processes.live.clear()
-    await host.node.grants.grant("api", Grant(client=client, program=b"/c", folder=b"/api", access="full"))
+    await host.grant("api", client=client, program=b"/c", folder=b"/api", access="full")
     await sim.settle()
     assert host.node.grants.terms("api", guest.key).access == access
     assert ((await guest.send("api@acme"))["reason"] == "starting") == starts
@@ -190,8 +187,7 @@ async def test_a_guests_run_looks_back_only_at_what_the_guest_has_seen(sim):
         await host.send(None, text, by="api", reply_to=question["id"])
         await host.call(decision)
     await sim.settle()
-    request = await host.node.world.database.run(inbox.get, bytes.fromhex(question["id"]))
-    seen = await history.thread(host.node, "api", question["id"], 10_000, request)
+    seen = await host.thread("api", question["id"], request=question)
     assert ([each["text"] for each in seen["messages"]], seen["earlier"]) == (["question", "answer"], 0)
 
 

@@ -1,20 +1,19 @@
 """Every frame, request and tool, tried by each kind of machine."""
 
 from contextlib import suppress
+from functools import cache
 
 import pytest
 import trio
 
+from meshnode import Refused
 from meshnode.core.claims import ClaimRequest
 from meshnode.core.identity import Signed
 from meshnode.core.rosters import Roster
 from meshnode.net import frames as f
-from meshnode.net import frames as r
 from meshnode.net.streams import BROKEN
-from meshnode.node.calls.claims import claim
-from meshnode.thin.errors import Refused
 from tests.sim.by_hand import knock
-from tests.sim.simulation import simulated
+from tests.sim.simulation import save, simulated
 
 WHO = ("member", "limited", "joiner", "guest", "stranger")
 MEMBERS, LINKED = {"member", "limited"}, {"member", "limited", "guest"}
@@ -24,7 +23,7 @@ RUBBISH, KEY = Signed(body=b"", signature=bytes(64)), bytes(32)
 FRAMES = {
     "ping": (lambda _: f.Ping(), LINKED),
     "pong": (lambda _: f.Pong(), LINKED),
-    "ask": (lambda _: f.Ask(number=1, request=r.Enquiry().pack()), LINKED),
+    "ask": (lambda _: f.Ask(number=1, request=f.Enquiry().pack()), LINKED),
     "answer": (lambda _: f.Answer(number=99), LINKED),
     "run": (lambda _: f.Run(id=b"run"), MEMBERS),
     "records": (lambda _: f.Records(), MEMBERS),
@@ -45,28 +44,42 @@ FRAMES = {
 }
 # Who gets past the door with it. Most of these are then refused for what they hold.
 REQUESTS = {
-    "deliver": (r.Deliver(parcels=[]), LINKED),
-    "slips": (r.Slips(slips=[]), LINKED),
-    "consign": (r.Consign(envelope=RUBBISH), LINKED),
-    "chunk": (r.Chunk(id=bytes(12), offset=0, data=b"x"), LINKED),
-    "hold": (r.Hold(parcels=[]), MEMBERS),
-    "release": (r.Release(ids=[]), MEMBERS),
-    "confide": (r.Confide(note=RUBBISH), MEMBERS),
-    "fetch_code": (r.FetchCode(), MEMBERS),
-    "twins": (r.Twins(), MEMBERS),
-    "enquiry": (r.Enquiry(), MEMBERS),
+    "deliver": (f.Deliver(parcels=[]), LINKED),
+    "slips": (f.Slips(slips=[]), LINKED),
+    "consign": (f.Consign(envelope=RUBBISH), LINKED),
+    "chunk": (f.Chunk(id=bytes(12), offset=0, data=b"x"), LINKED),
+    "hold": (f.Hold(parcels=[]), MEMBERS),
+    "release": (f.Release(ids=[]), MEMBERS),
+    "confide": (f.Confide(note=RUBBISH), MEMBERS),
+    "fetch_code": (f.FetchCode(), MEMBERS),
+    "twins": (f.Twins(), MEMBERS),
+    "enquiry": (f.Enquiry(), MEMBERS),
 }
 
 
-async def everyone(sim):
-    host, other = await sim.mesh("host", "other")
+async def set_up(sim):
+    host, _ = await sim.mesh("host", "other")
     machines = {who: await sim.machine(who) for who in WHO}
     await machines["member"].join(host)
     await machines["limited"].join(host, "limited")
     await machines["guest"].add(await host.share("shared", reusable=True), "host")
     await host.read("private")
     await sim.settle()
-    return host, other, machines
+
+
+@cache
+def saved():
+    return save(set_up)
+
+
+@pytest.fixture(autouse=True)
+def set_up_once():
+    saved()  # outside the test's own simulation
+
+
+async def everyone(sim):
+    host, other, *machines = await sim.restore(saved())
+    return host, other, dict(zip(WHO, machines, strict=True))
 
 
 async def response(machine, who, host, frame, wanted):
@@ -97,7 +110,7 @@ async def allowed(sim, frame_of, wanted, is_allowed):
 
 
 def test_the_tables_are_whole():
-    assert (FRAMES.keys(), REQUESTS.keys()) == (f.FRAMES.keys(), r.REQUESTS.keys())
+    assert (FRAMES.keys(), REQUESTS.keys()) == (f.FRAMES.keys(), f.REQUESTS.keys())
 
 
 @pytest.mark.parametrize("kind", FRAMES)
@@ -118,7 +131,7 @@ async def test_a_request(sim, kind):
 @simulated
 async def test_passing_a_request_on(sim):
     def ask(_, other):
-        return f.Ask(number=1, request=r.Deliver(parcels=[]).pack(), onward_to=other.key)
+        return f.Ask(number=1, request=f.Deliver(parcels=[]).pack(), onward_to=other.key)
 
     assert await allowed(sim, ask, f.Answer, lambda answer: not answer.refusal) == MEMBERS
 
@@ -132,7 +145,7 @@ async def sees(machine, address):
 
 
 async def claims(machine, _):
-    return await claim(machine.caller("human"), f"{machine.name}@host", "", None)
+    return await machine.claim("human", f"{machine.name}@host")
 
 
 async def lists_claims(machine, host):

@@ -1,22 +1,21 @@
-"""Sessions that a hub holds, in virtual time. tests/clients/codex_cli shows the same with the real client."""
+"""Sessions that a client's daemon holds, in virtual time. tests/clients/codex_cli has the real client."""
 
 import math
 from contextlib import asynccontextmanager
 
 import trio
 
-from meshnode.agents.sessions import Origin
+from meshnode import Refused
 from meshnode.core import limits
 from meshnode.core.daemons import Holder, OpenConversation
-from meshnode.node.calls.doctor import wakes
-from meshnode.thin.errors import Refused
+from tests.sim.machine import origin
 from tests.sim.simulation import simulated
 
 PID = 77
 
 
-class Hub:
-    """Fits both `Hubs` and `Hub`."""
+class Daemon:
+    """Stands in for a client daemon, and for what finds one."""
 
     pid = PID
 
@@ -78,49 +77,49 @@ class Hub:
         self.woken.append(conversation)
 
 
-def origin(conversation):
-    return Origin(pid=PID, client="codex", folder=b"/src/api", conversation=conversation)
+def codex(conversation):
+    return origin(PID, client="codex", folder=b"/src/api", conversation=conversation)
 
 
 @simulated
-async def test_only_the_idle_addressee_is_woken_and_an_idle_hub_is_asked_nothing(sim):
+async def test_only_the_idle_addressee_is_woken_and_an_idle_daemon_is_asked_nothing(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
-    await hub.become("one", "idle")
-    await hub.become("two", "awaiting_approval")
-    calls = hub.calls
+    daemon = await Daemon(a).start()
+    await daemon.become("one", "idle")
+    await daemon.become("two", "awaiting_approval")
+    calls = daemon.calls
     await sim.settle(limits.MINUTE)
-    assert hub.calls == calls
+    assert daemon.calls == calls
 
     await a.send("api-2@a")
     await sim.settle(limits.MINUTE)
-    assert (hub.woken, hub.seen("api-2")) == ([], ("awaiting_approval", True))
+    assert (daemon.woken, daemon.seen("api-2")) == ([], ("awaiting_approval", True))
 
-    await hub.become("two", "idle")
-    assert hub.woken == ["two"]
+    await daemon.become("two", "idle")
+    assert daemon.woken == ["two"]
     await sim.settle(sum(limits.REMINDERS) + limits.MINUTE)
-    assert (len(hub.woken), hub.seen("api-2")) == (1 + len(limits.REMINDERS), ("unresponsive", True))
+    assert (len(daemon.woken), daemon.seen("api-2")) == (1 + len(limits.REMINDERS), ("unresponsive", True))
 
 
 @simulated
 async def test_a_session_that_is_idle_only_on_its_way_out_is_not_woken(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
-    await hub.become("one", "working")
+    daemon = await Daemon(a).start()
+    await daemon.become("one", "working")
     await a.send("api@a")
-    await hub.become("one", "idle", then=limits.DAEMON_SETTLE / 2)
-    await hub.become("one", "closed")
-    assert (hub.woken, hub.seen("api")) == ([], ("closed", False))
+    await daemon.become("one", "idle", then=limits.DAEMON_SETTLE / 2)
+    await daemon.become("one", "closed")
+    assert (daemon.woken, daemon.seen("api")) == ([], ("closed", False))
 
 
 @simulated
 async def test_a_new_conversation_takes_the_mailbox_of_the_one_that_it_replaces(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
+    daemon = await Daemon(a).start()
     for conversation, state in [("one", "idle"), ("two", "idle"), ("one", "closed")]:
-        await hub.become(conversation, state)
-    await hub.become("three", "idle", then=2)
-    await hub.become("two", "closed")
+        await daemon.become(conversation, state)
+    await daemon.become("three", "idle", then=2)
+    await daemon.become("two", "closed")
     assert a.node.sessions.at("api-2").record.conversation == "three"
     assert a.node.mailboxes.folders.keys() == {"human", "api", "api-2"}
 
@@ -128,49 +127,49 @@ async def test_a_new_conversation_takes_the_mailbox_of_the_one_that_it_replaces(
 @simulated
 async def test_a_late_hook_leaves_no_ghost(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
-    await a.node.sessions.report(origin("gone"), "idle")
+    daemon = await Daemon(a).start()
+    await a.node.sessions.report(codex("gone"), "idle")
     await sim.settle(1)
-    assert hub.seen("api") == ("closed", False)
+    assert daemon.seen("api") == ("closed", False)
 
 
 @simulated
-async def test_while_the_hub_does_not_answer_nobody_is_told_that_it_wakes(sim):
+async def test_while_the_daemon_does_not_answer_nobody_is_told_that_it_wakes(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
-    await hub.become("one", "idle")
-    hub.hang_up()
+    daemon = await Daemon(a).start()
+    await daemon.become("one", "idle")
+    daemon.hang_up()
     await sim.settle(1)
     await a.send("api@a")
-    assert hub.seen("api") == ("idle", False)
-    assert [check.ok for check in await wakes(a.node)] == [False]
+    assert daemon.seen("api") == ("idle", False)
+    assert [check.ok for check in await a.wake_checks()] == [False]
 
-    hub.reachable = True
+    daemon.reachable = True
     await sim.settle(limits.REMINDERS[0] - 1)
-    assert (hub.woken, hub.seen("api")) == (["one"], ("idle", True))
+    assert (daemon.woken, daemon.seen("api")) == (["one"], ("idle", True))
 
 
 @simulated
 async def test_where_nothing_wakes_a_turn_goes_on_once_for_each_new_mail(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
-    hub.wakes = False
-    await hub.become("one", "working")
+    daemon = await Daemon(a).start()
+    daemon.wakes = False
+    await daemon.become("one", "working")
     wakers, session = a.node.wakers, a.node.sessions.at("api")
     assert not await wakers.wakes_at_turn_end(session)
     for _ in range(2):
         await a.send("api@a")
         assert [await wakers.wakes_at_turn_end(session) for _ in range(2)] == [True, False]
-    await hub.become("one", "idle")
-    assert (hub.woken, hub.seen("api")) == ([], ("idle", False))
+    await daemon.become("one", "idle")
+    assert (daemon.woken, daemon.seen("api")) == ([], ("idle", False))
 
 
 @simulated
 async def test_a_command_is_placed_by_its_conversation_and_never_taken_for_a_persons(sim):
     (a,) = await sim.mesh("a")
-    hub = await Hub(a).start()
-    await hub.become("one", "idle")
-    await hub.become("two", "idle")
+    daemon = await Daemon(a).start()
+    await daemon.become("one", "idle")
+    await daemon.become("two", "idle")
     around = a.node.sessions.around
     assert [around(PID, "two").mailbox, around(2, "two").mailbox] == ["api-2", "api-2"]
     assert around(PID) is not None
@@ -181,8 +180,8 @@ async def test_a_command_is_placed_by_its_conversation_and_never_taken_for_a_per
 async def test_a_session_keeps_its_own_folder_through_a_restart(sim):
     (a,) = await sim.mesh("a")
     a.processes.live |= {1, 2}
-    await a.node.sessions.end(await a.node.sessions.open(Origin(pid=1, client="claude", folder=b"/old/api")))
-    await a.node.sessions.open(Origin(pid=2, client="claude", folder=b"/elsewhere", asked_for="api"))
+    await a.node.sessions.end(await a.node.sessions.open(origin(1, folder=b"/old/api")))
+    await a.node.sessions.open(origin(2, folder=b"/elsewhere", asked_for="api"))
     await a.restart()
     sessions = a.node.sessions
     assert (sessions.at("api").folder, a.node.mailboxes.folders["api"]) == (b"/elsewhere", b"/old/api")
