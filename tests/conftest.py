@@ -15,7 +15,7 @@ from tests.support.startup import warm_nodes, warm_server  # noqa: F401 (fixture
 seed_property_tests()
 
 _FIXTURES_WITH_NODES = {"machine", "shared_machine", "sandbox", "bare"}
-_SLOWEST_FIRST = ("tailnet", "install", "slow", "clients", "hosts", "nodes")
+_SLOWEST_FIRST = ("install", "slow", "clients", "tailnet", "hosts", "nodes")  # Tailscale is still being built at first
 
 
 def pytest_configure():

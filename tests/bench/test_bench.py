@@ -14,6 +14,7 @@ from tests.bench.lab import CHECKOUT
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.nodes
 @pytest.mark.parametrize(
     "measure",
     [

@@ -109,4 +109,4 @@ def _states(machine):
 
 
 def _holds_mail(machine):
-    return any(map(machine.json("status").get, ("outgoing", "carried", "unread")))
+    return any(map(machine.status().get, ("outgoing", "carried", "unread")))

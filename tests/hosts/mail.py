@@ -12,9 +12,7 @@ def assert_mail_flows(one, other):
 
 def wait_until_online(machine, other):
     """Returns the machines through which it is reached, if there is no link."""
-    peers = eventually(
-        lambda: [m for m in machine.json("peers")["machines"] if m["name"] == other.name and m["online"]]
-    )
+    peers = eventually(lambda: [m for m in machine.peers()["machines"] if m["name"] == other.name and m["online"]])
     return peers[0]["via"]
 
 

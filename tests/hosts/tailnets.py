@@ -1,52 +1,24 @@
 """A real tailnet: `tailscaled` on each host, and a control server and relay on the router between their LANs."""
 
-import fcntl
-import hashlib
 import json
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
+from tests.hosts import tailscale_build
 from tests.support.needs import need, need_programs
 from tests.support.waiting import eventually
 
-SOURCE = Path(__file__).with_name("coordinator")
-TOOLS = Path(__file__).parents[2] / ".tools"
 BUILD_SECONDS = 1800  # it takes a few minutes of one core, once
 CONTROL_HOST, CONTROL_PORT = "192.0.2.1", "9911"
 
-# Parts of Tailscale that only lengthen the build, or that look for a cloud or a router.
-_LEFT_OUT = (
-    "aws kube systray webclient drive taildrop tpm tap bird synology clientupdate relayserver flashappliance "
-    "identityfederation oauthkey qrcodes cloud portmapper captiveportal"
-)
-_UNOPTIMISED = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]  # the build takes far longer than the tests
-_SELDOM_COLLECTING = {"GOGC": "800"}  # a seventh less time, for more memory
-
 
 def build_programs():
-    """Returns the folder with `tailscale`, `tailscaled` and `coordinator`."""
-    recipe = b"".join(path.read_bytes() for path in sorted(SOURCE.iterdir())) + _LEFT_OUT.encode()
-    folder = TOOLS / f"tailscale-{hashlib.sha256(recipe).hexdigest()[:8]}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "built").exists():
-            need_programs("go")
-            shutil.copytree(SOURCE, folder, dirs_exist_ok=True)  # Go writes its sums beside the source
-            tags = ",".join(f"ts_omit_{part}" for part in _LEFT_OUT.split())
-            packages = [".", "tailscale.com/cmd/tailscale", "tailscale.com/cmd/tailscaled"]
-            done = subprocess.run(
-                ["go", "build", "-mod=mod", "-tags", tags, *_UNOPTIMISED, "-o", "bin/", *packages],
-                cwd=folder,
-                env={**os.environ, "CGO_ENABLED": "0", **_SELDOM_COLLECTING},
-                capture_output=True,
-                text=True,
-            )
-            need(done.returncode == 0, f"Tailscale, which Go could not build: {done.stderr[-1000:]}")
-            (folder / "built").touch()
-    return folder / "bin"
+    try:
+        return tailscale_build.build()
+    except FileNotFoundError:
+        need_programs("go")
+        raise
+    except subprocess.CalledProcessError as failure:
+        need(False, f"Tailscale, which Go could not build: {failure.stderr[-1000:]}")
 
 
 class Tailnet:

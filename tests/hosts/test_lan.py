@@ -64,7 +64,7 @@ def test_only_addresses_that_another_machine_can_use_are_advertised(site, lan):
     desk.host.ip("address add 10.255.255.254/32 dev lo", f"address add fd00::5/64 dev {lan.interface} nodad")
     desk.run("init")
     expected = [f"{lan.address(desk.host)}:7411", "172.21.0.1:7411", "[fd00::5]:7411"]
-    eventually(lambda: desk.json("status")["endpoints"] == expected)
+    eventually(lambda: desk.status()["endpoints"] == expected)
 
 
 def test_a_machine_on_two_lans_bridges_two_others(site):
@@ -74,7 +74,7 @@ def test_a_machine_on_two_lans_bridges_two_others(site):
     )
     assert wait_until_online(desk, server) == ["bridge"]
     sent = desk.json("send", "human@server", "straight through")
-    assert eventually(lambda: desk.json("sent", sent["id"])["state"] == "delivered")
+    assert eventually(lambda: desk.sent(sent["id"])["state"] == "delivered")
     assert [each["text"] for each in server.json("inbox")["messages"]] == ["straight through"]
 
     # It is found on each of its LANs.

@@ -53,7 +53,7 @@ def start_waiter(desk):
     waiter = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     with waiter.stdin:
         json.dump(event, waiter.stdin)
-    eventually(lambda: any(agent["wakeable"] for agent in desk.json("peers")["agents"]))
+    eventually(lambda: any(agent["wakeable"] for agent in desk.peers()["agents"]))
     return waiter
 
 

@@ -36,7 +36,7 @@ def test_claude_code_is_cured_of_one_cause_after_another(workstation):
 
     desk.run("attach", "api", "--strict")
     question = desk.json("send", "api", "question 1")["id"]
-    eventually(lambda: desk.json("sent", question)["state"] == "held")
+    eventually(lambda: desk.sent(question)["state"] == "held")
     follow(desk, doctors_advice(desk), "approve", ID=question)
     eventually(lambda: "question 1" in api.model.texts())
 

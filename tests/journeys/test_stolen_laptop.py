@@ -15,7 +15,7 @@ def test_a_stolen_laptop_is_shut_out_with_the_machine_that_the_thief_has_added(m
     assert "Turn on server soon" in done
 
     server.run("up")
-    eventually(lambda: [each["name"] for each in server.json("peers")["machines"]] == ["server", "desk"])
+    eventually(lambda: [each["name"] for each in server.peers()["machines"]] == ["server", "desk"])
     for stolen in (laptop, thief):
-        eventually(lambda stolen=stolen: stolen.json("status")["role"] == "removed")
+        eventually(lambda stolen=stolen: stolen.status()["role"] == "removed")
         assert "was removed" in stolen.run("send", "human@desk", "hello", status=1).stderr

@@ -100,7 +100,7 @@ def test_a_real_node_queues_its_whole_share_and_another_takes_it_in_little_memor
 
     laptop.run("up")
     other_node = cap(laptop)
-    eventually(lambda: desk.json("status")["outgoing"] == 0, 400)
+    eventually(lambda: desk.status()["outgoing"] == 0, 400)
     assert laptop.json("status")["unread"] == fits - 1 + sum(not each["isError"] for each in results)
     assert (desk.node_pid(), laptop.node_pid()) == (node, other_node)
     for machine in (desk, laptop):

@@ -14,6 +14,7 @@ import pytest
 
 from tests.releases.released import COMMITS, installed_line, unpack
 from tests.releases.tour import Tour, lacking
+from tests.support import warm_start
 from tests.support.machines import PROGRAM, machines_in
 from tests.support.pipes import PipeClient, id_in
 from tests.support.shared_mesh import fresh_name, state_of
@@ -113,14 +114,14 @@ def test_mail_and_its_receipt_go_through_relays_of_the_other_version(release, mi
     files = ("--file", str(log), "--yes") if release.format >= 2 else ()
     stop(recipient, sender, *relays)
     sent = sender.json("send", f"{agent}@{recipient.name}", "while you were away", *files)["id"]
-    eventually(lambda: set(sender.json("sent", sent)["relays"]) == {relay.name for relay in relays})
+    eventually(lambda: set(sender.sent(sent)["relays"]) == {relay.name for relay in relays})
     stop(sender, *relays)
 
     recipient.run("up")
     (message,) = read(recipient, agent)
     assert message["text"] == "while you were away"
     assert [Path(file["path"]).read_text() for file in message["files"]] == (["carried"] if files else [])
-    eventually(lambda: [relay.json("status")["carried"] for relay in relays] == [0, 0])
+    eventually(lambda: [relay.status()["carried"] for relay in relays] == [0, 0])
     recipient.run("down")
     sender.run("up")
     eventually(lambda: state_of(sender, sent) in ("delivered", "read"))
@@ -286,6 +287,7 @@ def test_the_other_installed_hooks_still_run(mixed, words, event, says):
 
 def test_the_modules_that_services_and_running_nodes_name_still_start(machine, tmp_path):
     desk = machine("desk")
+    desk.env.pop(warm_start.SOCKET, None)
 
     def module(name, *arguments, start=subprocess.run):
         return start([sys.executable, "-I", "-m", name, *arguments], env=desk.env, stdout=subprocess.DEVNULL)
@@ -294,11 +296,11 @@ def test_the_modules_that_services_and_running_nodes_name_still_start(machine, t
     assert subprocess.check_output(installed_line("statusline", desk), env=desk.env, input=b"") == b"meshnode\n"
     desk.kill()
     assert module("meshnode.node", desk.home.path).returncode == 0
-    eventually(lambda: desk.json("status")["running"])
+    eventually(lambda: desk.status()["running"])
     desk.kill()
     with module("meshnode.node.supervised", desk.home.path, start=subprocess.Popen) as service:
         try:
-            eventually(lambda: desk.json("status")["pid"] == service.pid)
+            eventually(lambda: desk.status()["pid"] == service.pid)
         finally:
             service.kill()
 

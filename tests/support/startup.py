@@ -20,9 +20,9 @@ _LINES = """
 import os; "LOOSENED_LIMIT" in os.environ and exec("from tests.limits.loosening import follow; follow()")
 import os; "WARM_START" in os.environ and exec("from tests.support.warm_start import hand_over; hand_over()")
 """
-# These tests look at how a process starts, at its memory, or at its variables in /proc.
+# These tests look at how a process starts or at its variables in /proc.
 _COLD = (
-    *("bench/", "docs/", "install/", "platforms/", "releases/", "service/", "thin/"),
+    *("docs/", "install/", "platforms/", "service/", "thin/"),
     *("cli/test_node.py", "clients/codex_cli/test_runs.py"),
 )
 
