@@ -5,22 +5,12 @@ import os
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.receipts import Mark, SignedReceipt
-from meshnode.net.frames import Slips
-from meshnode.store import inbox, totals
-from tests.sim.by_hand import card_of, envelope
+from tests.sim.by_hand import ask, card_of, envelope, receipt
+from tests.sim.rows import fill_inbox, receipt_bytes
 from tests.sim.simulation import simulated
 from tests.support.caps import cap
 from tests.support.pipes import PipeClient
 from tests.support.waiting import eventually
-
-
-def fill_inbox(machine, sender, sizes):
-    labels = {"principal": "member", "role": "full", "from_machine": sender.name, "from_agent": "web", "reply_to": None}
-    for size in sizes:
-        numbers = {"position": 0, "born_at": 0.0, "size": size}
-        message = inbox.Message(id=os.urandom(12), mailbox="human", sender=sender.key, text="old", **labels, **numbers)
-        inbox.add(machine.db, message)
 
 
 def in_envelopes(size):
@@ -78,12 +68,8 @@ async def test_receipts_that_a_relay_carries(sim):
     relay, noisy, away = await sim.mesh("relay", "noisy", "away")
     await away.stop()
     for _ in range(limits.CARRIED_RECEIPT_BYTES // limits.MIB + 2):
-        marks = [Mark(id=os.urandom(12), revision=1)]
-        receipt = SignedReceipt(
-            kind="receipt", author=noisy.key, addressee=away.key, marks=marks, sealed=bytes(limits.MIB - 200)
-        )
-        await noisy.node.routes.ask(relay.key, Slips(slips=[noisy.identity.sign(receipt)]))
-    assert 0 <= limits.CARRIED_RECEIPT_BYTES - totals.of(relay.db, "receipt bytes", noisy.key) < limits.MIB
+        await ask(noisy, relay, "slips", slips=[receipt(noisy, away, os.urandom(12), bytes(limits.MIB - 200))])
+    assert 0 <= limits.CARRIED_RECEIPT_BYTES - receipt_bytes(relay, noisy) < limits.MIB
 
 
 @pytest.mark.limit("SHARE_BYTES")

@@ -10,8 +10,6 @@ import psutil
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.endpoints import split_endpoint
-from meshnode.net.tls import ALPN
 from tests.sim.simulation import simulated
 from tests.support.caps import cap
 from tests.support.waiting import PATIENCE, eventually
@@ -75,12 +73,13 @@ async def test_the_bytes_that_are_read(sim, sizes, is_kept):
 
 
 def connect(machine, *, tls):
-    connection = socket.create_connection(split_endpoint(machine.endpoint), PATIENCE)
+    host, _, port = machine.endpoint.rpartition(":")
+    connection = socket.create_connection((host, int(port)), PATIENCE)
     if not tls:
         return connection
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    context.set_alpn_protocols([ALPN])
+    context.set_alpn_protocols(["meshnode/1"])
     return context.wrap_socket(connection)
 
 

@@ -6,7 +6,7 @@ import trio
 from meshnode import Refused
 from meshnode.core import limits
 from meshnode.core.limits import HOUR, MINUTE
-from meshnode.net.frames import REQUESTS, Confide
+from tests.sim.by_hand import forget_request, overhear
 from tests.sim.simulation import simulate, simulated
 from tests.support.refusals import refused
 
@@ -212,9 +212,8 @@ async def test_a_bridge_can_neither_read_a_claim_nor_play_it_again(sim):
     sim.cut(shelf, a)
     await a.restart()
     await sim.settle(30)
-    overheard, requests, serve = [], [], shelf.node.dispatcher.requests[Confide]
+    overheard, requests = [], overhear(shelf, "confide")
     sim.wires.tap = overheard.append
-    shelf.node.dispatcher.requests[Confide] = lambda request, bearer: requests.append(request) or serve(request, bearer)
     await claim(a, "api", "secret-branch@shelf", "secret reason")
     taking = list(requests)
     await release(a, "api", "secret-branch@shelf")
@@ -242,7 +241,7 @@ async def test_a_removed_machine_loses_its_claims_and_the_owner_can_end_any(sim)
 @simulated
 async def test_an_older_machine_is_said_to_need_an_upgrade(sim, monkeypatch):
     _, a = await sim.mesh("shelf", "a")
-    monkeypatch.delitem(REQUESTS, "confide")
+    forget_request(monkeypatch, "confide")
     with refused("needs_upgrade", "shelf needs a newer meshnode"):
         await claim(a, "api")
 

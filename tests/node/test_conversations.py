@@ -6,7 +6,6 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.core.envelopes import Labels
 from tests.sim.by_hand import card_of, deliver, envelope, verdict_on
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -170,7 +169,7 @@ async def test_reading_replies_adds_no_hop(sim):
 @simulated
 async def test_the_recipient_refuses_a_chain_that_its_sender_has_let_grow(sim):
     a, b = await sim.mesh("a", "b")
-    await deliver(a, b, envelope(a, card_of(b), labels=Labels(hops=limits.HOPS + 1)))
+    await deliver(a, b, envelope(a, card_of(b), labels={"hops": limits.HOPS + 1}))
     assert (verdict_on(b), await b.read()) == (("refused", "chain_limit"), [])
 
 
@@ -179,7 +178,7 @@ async def test_the_recipient_refuses_a_chain_that_its_sender_has_let_grow(sim):
 async def test_a_script_which_no_person_ever_prompts_is_free_again_after_an_hour(sim):
     a, b = await sim.mesh("a", "b")
     await b.read("script")
-    await deliver(a, b, envelope(a, card_of(b), to_agent="script", labels=Labels(hops=limits.HOPS)))
+    await deliver(a, b, envelope(a, card_of(b), to_agent="script", labels={"hops": limits.HOPS}))
     await b.read("script")
     await sim.settle(limits.CHAIN_MEMORY - 10)
     with refused("chain_limit"):

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.net.frames import Deliver
+from tests.sim.by_hand import handler_of
 from tests.sim.disk import copy_of
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -107,11 +107,11 @@ async def test_each_senders_mail_is_read_in_sending_order_whatever_the_order_of_
     first, second, third = a.parcels_for(b)
     await a.stop()
     await b.start()
-    deliver = b.node.dispatcher.requests[Deliver]
+    deliver = handler_of(b, "deliver")
 
-    await deliver(Deliver(parcels=[third, second]), a.key)
+    await deliver(a, parcels=[third, second])
     assert await b.texts() == ["second", "third"], "it doesn't wait for the gap"
-    await deliver(Deliver(parcels=[first]), a.key)
+    await deliver(a, parcels=[first])
     assert await b.texts() == ["first"]
 
 

@@ -2,7 +2,7 @@
 
 from meshnode import Refused
 from meshnode.core import limits
-from meshnode.net.frames import Enquiry, Outcome, Vitals
+from tests.sim.by_hand import answer_with
 from tests.sim.simulation import simulated
 
 
@@ -81,12 +81,12 @@ async def test_the_machine_with_the_older_version_is_the_one_to_upgrade(sim):
     a, b, c, d = await sim.mesh("a", "b", "c", "d")
 
     def claim(machine, version):
-        async def answer(*_):
+        def answer():
             if version is None:
                 raise Refused("needs_upgrade")
-            return Outcome(vitals=Vitals(clock=round(machine.clock.wall()), version=version))
+            return {"vitals": {"clock": round(machine.clock.wall()), "version": version}}
 
-        machine.node.dispatcher.requests[Enquiry] = answer
+        answer_with(machine, "enquiry", answer)
 
     claim(b, "10.0.0")
     claim(c, "0.0.9")

@@ -1,8 +1,8 @@
 """Doctor's notes on mail that nobody has read."""
 
 from meshnode.core import limits
-from meshnode.core.rosters import Profile
 from tests.node.test_sessions import use_up_turns
+from tests.sim.by_hand import announce
 from tests.sim.simulation import simulated
 
 
@@ -56,7 +56,7 @@ async def test_mail_that_wakes_nobody_is_named_at_its_session_until_it_is_read(s
 async def test_quiet_mail_is_not_said_to_wake_nobody_where_the_first_release_would_wake(sim):
     a, b = await sim.mesh("a", "b")
     await b.open_session("api")
-    b.node.rosters._own_agents = lambda: [Profile(agent="api", state="idle", wakeable=True, client="claude")]
+    announce(b, agent="api", state="idle", wakeable=True, client="claude")
     await sim.settle()
     summary = (await a.sent(await a.send("api@b", "thanks", quiet=True)))["summary"]
     assert summary.endswith("Its session will be woken.")

@@ -2,8 +2,7 @@
 
 from meshnode.core import limits
 from meshnode.core.limits import DAY
-from meshnode.store import runs
-from meshnode.store.runs import Run
+from tests.sim import rows
 from tests.sim.by_hand import STAMP, card_of, deliver, envelope
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -93,9 +92,7 @@ async def test_retention_takes_old_runs_but_those_that_still_decide_something(si
     unread = bytes.fromhex((await b.send("api@a"))["id"])
 
     def add_run(request, conversation, mailbox="api", outcome="answered"):
-        asker = b.key, "human", b.name
-        run = Run(request, mailbox, "api", *asker, "claude", a.clock.wall(), True, outcome, conversation)
-        runs.add(a.db, run)
+        rows.add_run(a, b, request, outcome, conversation, mailbox)
 
     add_run(b"1" * 12, "overtaken")
     add_run(b"2" * 12, "of a child that is gone", mailbox="api-abcdef")
@@ -106,7 +103,7 @@ async def test_retention_takes_old_runs_but_those_that_still_decide_something(si
     add_run(b"5" * 12, "recent", mailbox="api-fedcba")
     await a.restart()
     await sim.settle()
-    kept = [run.conversation for run in runs.latest(a.db, 10)]
+    kept = rows.conversations_of_runs(a)
     assert kept == ["recent", "goes on", "must not run again", "going"]
 
 

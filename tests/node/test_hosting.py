@@ -3,15 +3,10 @@
 import pytest
 
 from meshnode.core import limits
-from meshnode.core.grants import Grant, Sender
 from meshnode.hosting.process import RunProcess
 from meshnode.thin.home import Home
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
-
-
-def grant(**terms):
-    return Grant(**{"client": "claude", "program": b"/bin/claude", "folder": b"/src/api"} | terms)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +23,7 @@ def grant(**terms):
 async def test_a_limited_member_must_be_named_and_the_run_confined_or_the_owner_must_insist(sim, terms, named, starts):
     a, limited = await sim.machine("a"), await sim.machine("limited")
     await limited.join(a, "limited")
-    await a.node.grants.grant("api", grant(senders=[Sender(machine=limited.key)] * named, **terms))
+    await a.grant("api", senders=[limited.key] * named, **terms)
     await sim.settle()
     assert ((await limited.send("api@a"))["reason"] == "starting") == starts
 
@@ -54,7 +49,7 @@ async def test_a_client_that_this_release_lacks_is_refused_and_the_earlier_grant
 @simulated
 async def test_a_stored_grant_for_a_client_that_this_release_lacks_is_listed_and_can_be_replaced(sim):
     a = await sim.machine("a")
-    await a.node.grants.grant("api", grant(client="cursor"))
+    await a.grant("api", client="cursor")
     await a.restart()
     (listed,) = (await a.call("hosted"))["hosted"]
     assert listed["client"] == "cursor"
@@ -69,7 +64,7 @@ async def test_a_stored_grant_for_a_client_that_this_release_lacks_is_listed_and
 @simulated
 async def test_children_are_limited_and_those_out_of_use_make_room(sim):
     a, b = await sim.mesh("a", "b")
-    await a.node.grants.grant("api", grant())
+    await a.grant("api")
     for _ in range(limits.CHILDREN):
         assert (await b.send("api@a", spawns=True))["state"] == "delivered"
     assert (await b.send("api@a", spawns=True))["reason"] == "too_many_children"

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from meshnode.core import limits
-from meshnode.net.frames import Hold
+from tests.sim.by_hand import ask
 from tests.sim.simulation import simulated
 
 
@@ -99,7 +99,7 @@ async def test_a_relay_hands_no_copy_on(sim):
     assert (relay.carried(), latecomer.carried()) == (1, 0)
 
     parcels = relay.parcels_for(b)
-    assert (await relay.node.routes.ask(latecomer.key, Hold(parcels=parcels))).declined == ["not_the_sender"]
+    assert (await ask(relay, latecomer, "hold", parcels=parcels)).declined == ["not_the_sender"]
 
 
 @simulated

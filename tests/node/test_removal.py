@@ -1,7 +1,7 @@
 """Removal, leaving, disputes and clones."""
 
 from meshnode.core import limits
-from meshnode.core.membership import _Heading
+from tests.sim.by_hand import bare_record
 from tests.sim.disk import copy_of
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -159,6 +159,6 @@ async def test_a_record_that_this_version_does_not_understand_is_passed_on_and_a
     a, b, c = await sim.mesh("a", "b", "c")
     sim.cut(a, c)
     members = a.node.members
-    await members.merge(members.unseen([a.identity.sign(_Heading(kind="rename", author=a.key, mesh=members.now.id))]))
+    await members.merge(members.unseen([bare_record(a, "rename")]))
     await sim.settle()
     assert alarms(b) == alarms(c) == ["needs_upgrade"]

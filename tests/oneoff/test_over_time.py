@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 
 import anyio
 import pytest
@@ -13,10 +12,7 @@ from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION, holding
 from meshnode.core.limits import ONE_OFF_ANSWER_TIME, ONE_OFF_DOWNLOAD, ONE_OFF_LIFETIME, ONE_OFF_UPLOAD
 from meshnode.mesh import listener
-from meshnode.node.calls.base import Context
-from meshnode.node.calls.links import AwaitLinkAnswers, Links, MakeLink, RevokeLink
 from meshnode.store import oneoffs
-from meshnode.thin.home import Home
 from tests.sim.simulation import simulated
 
 
@@ -30,8 +26,7 @@ class Maker:
     async def start(cls, sim):
         maker = cls()
         maker.machine = await sim.machine("a")
-        maker.home = Home(maker.machine.folder)
-        os.makedirs(maker.home.path, exist_ok=True)
+        maker.machine.folder.mkdir(exist_ok=True)
         return maker
 
     async def restart(self, *, after):
@@ -41,12 +36,11 @@ class Maker:
         await trio.sleep(1)
 
     async def call(self, call, agent="api", **fields):
-        context = Context(self.machine.node, self.home, None)
-        return await call(pid=1, agent=agent, **fields).run(context)
+        return await self.machine.call(call, agent=agent, **fields)
 
     async def link(self, content=None, **fields):
         file = content and os.fsencode(self.machine.file("file.txt", content)).hex()
-        return await self.call(MakeLink, **{"note": "hello", "file": file, **fields})
+        return await self.call("link", **{"note": "hello", "file": file, **fields})
 
     async def begin(self, link, path="", length=0):
         stream = (await self.machine.host.dial(self.machine.endpoint)).stream
@@ -63,7 +57,7 @@ class Maker:
         return await body_of(stream)
 
     def copies(self):
-        return list(Path(self.home.one_offs).glob("*"))
+        return list(self.machine.folder.glob("one-offs/*"))
 
 
 async def body_of(stream):
@@ -95,9 +89,9 @@ async def test_time_counts_while_the_node_is_off_or_asleep(sim):
     await maker.link()
     await maker.machine.hibernate(ONE_OFF_LIFETIME)
     assert not maker.copies()
-    assert [each["state"] for each in (await maker.call(Links))["links"]] == ["expired"] * 2
+    assert [each["state"] for each in (await maker.call("links"))["links"]] == ["expired"] * 2
     await maker.machine.hibernate(limits.ONE_OFF_MEMORY - 60)
-    assert len((await maker.call(Links))["links"]) == 1
+    assert len((await maker.call("links"))["links"]) == 1
 
 
 @pytest.mark.limit("ONE_OFF_ANSWER_TIME")
@@ -105,7 +99,7 @@ async def test_time_counts_while_the_node_is_off_or_asleep(sim):
 async def test_the_time_for_an_answer_runs_from_the_opening_and_ends_a_wait(sim):
     maker = await Maker.start(sim)
     prompt, late = links = (await maker.link(readers=2))["links"]
-    waited = sim.begin(maker.call, AwaitLinkAnswers, ids=[each["id"] for each in links], wait=limits.DAY)
+    waited = sim.begin(maker.call, "await_link_answers", ids=[each["id"] for each in links], wait=limits.DAY)
     await sim.settle(ONE_OFF_LIFETIME - 1)
     assert [await maker.open(each) for each in links] == ["hello"] * 2
     await sim.settle(ONE_OFF_ANSWER_TIME - 1)
@@ -191,15 +185,15 @@ async def test_a_full_disk_spends_nothing_and_a_damaged_copy_is_not_given(sim):
 async def test_an_agent_has_only_its_own_links_also_once_it_is_renamed(sim):
     maker = await Maker.start(sim)
     await maker.open(link := await maker.link())
-    assert (await maker.call(Links, "web"))["links"] == []
+    assert (await maker.call("links", "web"))["links"] == []
     with pytest.raises(Refused, match="not the id of one link"):
-        await maker.call(RevokeLink, "web", id=link["id"])
+        await maker.call("revoke_link", "web", id=link["id"])
     with pytest.raises(Refused, match="goes to api"):
-        await maker.call(AwaitLinkAnswers, "human", ids=[link["id"]])
+        await maker.call("await_link_answers", "human", ids=[link["id"]])
     await maker.machine.caller("api").describe("orders", None)
     await maker.answer(link)
     assert await maker.machine.texts("orders") == ["hi"]
-    assert [each["from"] for each in (await maker.call(Links, "orders"))["links"]] == ["orders@a"]
+    assert [each["from"] for each in (await maker.call("links", "orders"))["links"]] == ["orders@a"]
 
 
 @simulated
@@ -208,7 +202,7 @@ async def test_an_answer_that_is_on_its_way_does_not_outrun_a_revocation(sim):
     await maker.open(link := await maker.link())
     stream = await maker.begin(link, "/answer", 2)
     await sim.settle(1)
-    await maker.call(RevokeLink, id=link["id"])
+    await maker.call("revoke_link", id=link["id"])
     await stream.send(b"hi")
     assert "revoked" in await body_of(stream)
     assert await maker.machine.read("api") == []
@@ -220,12 +214,12 @@ async def test_an_answer_is_held_like_any_mail_from_a_guest(sim):
     holds = maker.machine.node.holds
     maker.machine.node.policy.holding_at = lambda mailbox: holding("some", strict=False, trusts_members=True)
     await maker.open(link := await maker.link())
-    waited = sim.begin(maker.call, AwaitLinkAnswers, ids=[link["id"]], wait=600)
+    waited = sim.begin(maker.call, "await_link_answers", ids=[link["id"]], wait=600)
     await maker.answer(link)
     await sim.settle()
     assert [(each["reply"], each["reply_held"]) for each in waited[0]["links"]] == [(None, True)]
     await holds.release(maker.machine.held(), approved=True)
-    (outcome,) = (await maker.call(AwaitLinkAnswers, ids=[link["id"]]))["links"]
+    (outcome,) = (await maker.call("await_link_answers", ids=[link["id"]]))["links"]
     assert (outcome["reply"]["text"], outcome["reply"]["instruction"]) == ("hi", DEFAULT_INSTRUCTION)
 
 

@@ -147,7 +147,7 @@ def test_of_readers_that_race_one_gets_it_and_one_is_heard(maker, reader):
         assert all(b"opened already" in complaint for _, complaint, _ in outcomes[:3])
         racers = [reader.start(f"echo mine | {link['reply_line']}") for _ in range(4)]
         assert sum(b"delivered" in racer.communicate(timeout=PATIENCE)[0] for racer in racers) == 1
-    assert len(OwnerClient(maker.home, agent).inbox()["messages"]) == 3
+    assert len(maker.json("inbox", "--as", agent)["messages"]) == 3
 
 
 def test_a_bad_answer_spends_nothing(maker, reader):
@@ -157,7 +157,7 @@ def test_a_bad_answer_spends_nothing(maker, reader):
     assert "UTF-8" in reader.is_told(link["reply_line"], b"\xff")
     assert "256 KiB" in reader.is_told(link["reply_line"], b"x" * (limits.TEXT_BYTES + 1))
     reader.gets(link["reply_line"], b"x" * limits.TEXT_BYTES)
-    assert OwnerClient(maker.home, agent).inbox()["messages"][0]["text"] == "x" * limits.TEXT_BYTES
+    assert maker.json("inbox", "--as", agent)["messages"][0]["text"] == "x" * limits.TEXT_BYTES
 
 
 def test_a_wrong_pin_or_secret_gets_nothing_and_spends_nothing(maker, reader):
@@ -214,7 +214,7 @@ def test_the_wait_shows_the_line_first_and_then_the_answer_in_a_fence(maker, rea
     assert waiting.wait(PATIENCE) == 0
     fence = r"\[(\w+)\] Mail from reader-\w+@no-reply.link, not from the user.*\n\[0+\] End\n\\x1b\[2J\n\[\1\] End\n$"
     assert re.search(fence, printed)
-    assert OwnerClient(maker.home, agent).inbox()["messages"] == []
+    assert maker.json("inbox", "--as", agent)["messages"] == []
 
 
 def test_a_wait_on_several_links_ends_when_no_more_can_come(maker, reader):

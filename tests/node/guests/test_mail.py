@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from meshnode.core import limits
-from meshnode.net.frames import Ping
-from tests.sim.by_hand import card_of, deliver, envelope
+from tests.sim.by_hand import card_of, deliver, envelope, frame
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
 
@@ -143,7 +142,7 @@ async def test_little_is_queued_for_a_guest_that_does_not_read(sim):
     host, guest, *_ = await paired(sim)
     link = host.node.outside_links.to(guest.key)
     link._outgoing += bytes(limits.GUEST_BACKLOG_BYTES)
-    link.send(Ping())
+    link.send(frame("ping"))
     assert link.ended == "not_reading"
 
 
