@@ -4,7 +4,9 @@ import ast
 import os
 import pty
 import re
+import shlex
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -96,6 +98,8 @@ def follow_the_readme(desk, laptop):
         printed = "".join(shell(desk, line) for line in README_LINES if not line.startswith("scripts/"))
         answering.result()
     assert "Yes, since noon." in printed
+    (example,) = blocks(README, "python")
+    assert shell(desk, shlex.join([sys.executable, "-c", example])) == "delivered\n"
 
 
 def compare_json_with_the_reference(desk, laptop):
