@@ -84,7 +84,7 @@ def near_matches(name: str, known: Iterable[str]) -> list[str]:
 def tidy(typed: str) -> str:
     """Lower the case of typed text, and strip the quotes, full stop and invisible characters that chat programs add."""
     plain = unicodedata.normalize("NFKC", typed[:1000]).casefold()
-    visible = "".join(c for c in plain if unicodedata.category(c) != "Cf")
+    visible = plain if plain.isascii() else "".join(c for c in plain if unicodedata.category(c) != "Cf")
     return visible.strip(" \t\r\n.`'\"<>\u2018\u2019\u201c\u201d")
 
 

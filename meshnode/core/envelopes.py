@@ -115,7 +115,7 @@ class Letter(_Needs):
     position: Count  # orders the letters of the sending machine
     reply_to: MessageId | None = None
     parts: Annotated[list[Part], Field(max_length=64)]
-    labels: Labels = PLAIN
+    labels: Labels = Field(default_factory=lambda: PLAIN)  # pydantic would copy a plain default for each letter
     cargo_key: Key | None = None  # the key of the attachments, which the protocol calls `cargo`
 
     @property

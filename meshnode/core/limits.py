@@ -171,7 +171,7 @@ DIAL_STAGGER = 0.2  # head start of each address over the next
 DIAL_TIMEOUT = 5
 FIRST_DIALS = 1.5  # how long a node that has just started waits to learn who is on
 RETRY_FIRST, RETRY_LONGEST = 0.5, MINUTE
-READER_FIRST = 0.001  # a waiting reader gets its mail before we spend time on sealing the receipt
+READER_FIRST = 0.002  # a waiting reader gets its mail before we spend time on sealing the receipt
 RECEIPT_DELAY = 0.1  # gathers verdicts into one receipt
 NETWORK_POLL = 1  # between checks of the interfaces and the clock
 CLOCK_JUMP = 2  # a larger step between two checks means sleep, and no gradual correction of the clock
@@ -205,8 +205,8 @@ CLOCK_SKEW = 2 * MINUTE  # a larger difference is reported: it loses no mail, bu
 DISK_RESERVE = 100 * MIB  # free space for the store's journal, the log and a few hundred long messages
 
 # Housekeeping
-# A commit runs on the event loop if the last one took under `QUICK_COMMIT` and ended over `LONE_COMMIT` ago.
-QUICK_COMMIT, LONE_COMMIT = 0.002, 0.001
+QUICK_COMMIT = 0.002  # after a commit that took longer, the next one leaves the event loop for a thread
+BURST_REST = 0.0003  # so does one that follows the last with less idle time than this, so that others can join the next
 SAVE_INTERVAL = 10 * MINUTE  # between saves of the uptime; a crash lengthens lifetimes by at most this
 CLIENT_COMMAND_TIMEOUT = MINUTE  # time for an agent client to install or remove our plugin
 CALL_TIMEOUT = MINUTE  # time for the node to answer a command, beyond any wait that was asked for

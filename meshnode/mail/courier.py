@@ -48,11 +48,22 @@ class Courier:
         self._relays = relays
         self._delivering = Jobs(tasks, self._deliver_all)
         self._delivering_attachments = Jobs(tasks, self._deliver_with_attachments)
+        self._caught_up: set[bytes] = set()  # recipients whose queue was empty when their job last ended
+        self._at_hand: dict[bytes, QueuedEnvelope] = {}
         self._overdue: dict[bytes, float] = {}  # by recipient: when its receipts will be overdue
         self._watching = Jobs(tasks, self._watch)
 
-    def deliver(self, recipients: Collection[bytes], *, with_attachments: bool) -> None:
-        """Start sending whatever is queued for these machines."""
+    def deliver(
+        self, recipients: Collection[bytes], *, with_attachments: bool, sealed: QueuedEnvelope | None = None
+    ) -> None:
+        """Start sending whatever is queued for these machines.
+
+        `sealed` is their only new envelope, if the caller has it at hand. It is then sent without a look at the store,
+        provided that nothing is queued before it.
+        """
+        for recipient in recipients:
+            if sealed and recipient in self._caught_up and recipient not in self._delivering:
+                self._at_hand[recipient] = sealed
         self._delivering.poke_all(recipients)
         if with_attachments:
             self._delivering_attachments.poke_all(recipients)
@@ -60,9 +71,12 @@ class Courier:
     async def _deliver_all(self, recipient: bytes) -> None:
         """Send a recipient its queued envelopes in batches. Raise `Refused`, to be retried, if any is left."""
         last, unanswered, unsettled = 0, 0, 0
+        self._caught_up.discard(recipient)
+        at_hand = self._at_hand.pop(recipient, None)
         while self._routes.exists(recipient):
-            batch = await self._depart(recipient, last)
+            batch = [at_hand] if at_hand and not last else await self._depart(recipient, last)
             if not batch:
+                self._caught_up.add(recipient)  # if any was left behind, the job stays to retry it
                 break
             # A failure leaves this time standing, so that retries can't put off the relays for ever.
             self._overdue.setdefault(recipient, anyio.current_time() + limits.RELAY_AFTER)

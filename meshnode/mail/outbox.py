@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 import anyio
+import anyio.lowlevel
 
 from meshnode.agents.policy import Policy
 from meshnode.core import limits
@@ -29,6 +30,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Signal
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import outbound, sent, totals
+from meshnode.store.outbound import QueuedEnvelope
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
@@ -92,6 +94,7 @@ class Outbox:
         self._approvals = approvals
         self._attachment_receiver = attachment_receiver
         self._position = 0
+        self._committing = 0  # how many messages are sealed and not yet committed
 
     async def load(self) -> None:
         self._position = await self._database.run(sent.last_position)
@@ -99,7 +102,9 @@ class Outbox:
     async def send(self, draft: Draft) -> Sent:
         """Commit a message, wait a few seconds for news of it, and return it in the state that it has reached."""
         with self._transit.sending.watch(message_id(self._members.me, draft.stamp)) as changed:
-            return await self._await_news(await self.commit(draft), changed, lambda now: now.verdict is not None)
+            message = await self.commit(draft)
+            await anyio.lowlevel.cancel_shielded_checkpoint()  # the courier goes first
+            return await self._await_news(message, changed, lambda now: now.verdict is not None)
 
     async def commit(self, draft: Draft) -> Sent:
         """Seal a message and commit it, without waiting for news. `Dispatcher.after_commit` then starts the courier.
@@ -175,12 +180,18 @@ class Outbox:
             )
             if draft.needs_approval:
                 return self._approvals.keep(db, message, signed, changes)
-            self._keep(db, envelope, signed, leaving)
+            queued = self._keep(db, envelope, signed, leaving)
+            if leaving and not attachments and self._committing == 1:  # or it could overtake an earlier message
+                changes.sealed = queued
             changes.recipients.add(draft.recipient)
             changes.with_attachments = bool(attachments)
             return message
 
-        return await self._dispatcher.commit(store)
+        self._committing += 1
+        try:
+            return await self._dispatcher.commit(store)
+        finally:
+            self._committing -= 1
 
     async def cancel(self, message: Sent) -> Sent:
         """Take a message back, and wait a few seconds for its recipient to confirm that.
@@ -222,9 +233,9 @@ class Outbox:
         self._position = max(self._position + 1, int(self._world.clock.wall() * 1e6))
         return self._position
 
-    def _keep(self, db: Connection, envelope: Envelope, signed: Signed, departed: bool) -> None:
+    def _keep(self, db: Connection, envelope: Envelope, signed: Signed, departed: bool) -> QueuedEnvelope:
         deadline = self._uptime.now() + limits.LIFETIME
-        outbound.keep(db, envelope, signed, self._world.clock.wall(), deadline, departed)
+        return outbound.keep(db, envelope, signed, self._world.clock.wall(), deadline, departed)
 
     async def _await_news(self, message: Sent, changed: Signal, answered: Callable[[Sent], bool]) -> Sent:
         """Return the message once it is `answered`, has ended or can get no further, or when time is up."""

@@ -5,7 +5,7 @@ receipt, which is repeated until the sender answers with a signed acknowledgemen
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from meshnode.agents.policy import Policy
 from meshnode.core import limits
 from meshnode.core.identity import Signed, verify
 from meshnode.core.receipts import FINAL_STATES, SignedReceipt, Verdict, acknowledge, open_receipt, write_receipt
+from meshnode.core.rosters import Presence
 from meshnode.mail import notices
 from meshnode.mail.notices import NOTICED, Postmaster
 from meshnode.mesh.directory import Directory
@@ -154,22 +155,23 @@ class ReceiptSender:
         """Start sending these machines the verdicts that they have not acknowledged."""
         self._direct.poke_all(senders)
 
-    def with_presence(self, sender: bytes, given: Sequence[Given]) -> list[Verdict]:
-        """Add to the verdict on each unread message who is at its mailbox now. An outsider is not told the account."""
-        presence = {mailbox: self._policy.presence(mailbox) for _, mailbox in given if mailbox}
+    def write(self, sender: bytes, given: Sequence[Given], known: Mapping[str, Presence] = {}) -> Signed:
+        """Seal and sign verdicts as one receipt for their sender.
+
+        The verdict on an unread message also says who is at its mailbox: as in `known`, or else as it is now. An
+        outsider is not told the account.
+        """
+        unread_in = {mailbox for verdict, mailbox in given if mailbox and verdict.state != "read"}
+        presence = {mailbox: known.get(mailbox) or self._policy.presence(mailbox) for mailbox in unread_in}
         if sender not in self._members:
             presence = {mailbox: each.model_copy(update={"account": None}) for mailbox, each in presence.items()}
-        return [
+        told = [
             verdict.model_copy(update={"presence": presence[mailbox]})
             if mailbox and verdict.state != "read"
             else verdict
             for verdict, mailbox in given
         ]
-
-    def write(self, sender: bytes, told: Sequence[Verdict]) -> Signed:
-        """Seal and sign verdicts as one receipt for their sender."""
-        members = self._members
-        return write_receipt(members.identity, self._directory.card(sender), told)
+        return write_receipt(self._members.identity, self._directory.card(sender), told)
 
     async def _send(self, sender: bytes) -> None:
         while sender in self._directory:
@@ -180,9 +182,7 @@ class ReceiptSender:
                 self._use_relays(sender)
                 return
             try:
-                outcome = await self._routes.ask(
-                    sender, Slips(slips=[self.write(sender, self.with_presence(sender, given))])
-                )
+                outcome = await self._routes.ask(sender, Slips(slips=[self.write(sender, given)]))
                 await self._receipt_receiver.take(outcome.slips, sender)
                 if await self._database.run(verdicts.is_unacknowledged, given[0].verdict):
                     raise Refused("not_acknowledged")
@@ -207,7 +207,7 @@ class ReceiptSender:
             given, last = await self._database.run(verdicts.unacknowledged, sender, self._given_up_to.get(pair, 0))
             if not given:
                 return
-            await self._routes.ask(relay, Slips(slips=[self.write(sender, self.with_presence(sender, given))]))
+            await self._routes.ask(relay, Slips(slips=[self.write(sender, given)]))
             self._given_up_to[pair] = last
 
     def offer_again(self, relay: bytes) -> None:

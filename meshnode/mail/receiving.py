@@ -126,14 +126,16 @@ class Receiver:
                     arrivals[place] = await self._save_files(arrivals[place])
             answers = await self._database.run(file_all)
         self._dispatcher.after_commit(changes)
+        presence = {mailbox: self._policy.presence(mailbox) for mailbox in changes.mailboxes}
+        if len(arrivals) == 1 and any(each.state == "listening" for each in presence.values()):
+            await anyio.sleep(limits.READER_FIRST)
         await self._drop_unfiled(
             [*(arrivals[place].envelope.id for place in with_attachments), *sorted(changes.cancelled)]
         )
-        current = {sender: self._receipt_sender.with_presence(sender, given) for sender, given in answers.items()}
-        if any(self._policy.presence(mailbox).state == "listening" for mailbox in changes.mailboxes):
-            await anyio.sleep(limits.READER_FIRST)
         receipts = [
-            self._receipt_sender.write(sender, each) for sender, each in current.items() if sender in self._directory
+            self._receipt_sender.write(sender, given, presence)
+            for sender, given in answers.items()
+            if sender in self._directory
         ]
         return Outcome(slips=receipts, declined=declined)
 

@@ -40,8 +40,8 @@ class StreamAttribute(anyio.TypedAttributeSet):
     alpn: str | None = anyio.typed_attribute()
 
 
-class TcpStream(asyncio.Protocol, ByteStream):
-    """A TCP connection. It needs asyncio, on which the installed node runs; the simulator has its own streams."""
+class SocketStream(asyncio.Protocol, ByteStream):
+    """A TCP or Unix connection. It needs asyncio, on which the installed node runs; the simulator has its own."""
 
     _transport: asyncio.Transport
 
@@ -55,7 +55,8 @@ class TcpStream(asyncio.Protocol, ByteStream):
     async def take_over(cls, connected: socket.socket) -> Self:
         """Return a stream that owns the connected socket."""
         try:
-            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if connected.family != socket.AF_UNIX:
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return (await asyncio.get_running_loop().create_connection(cls, sock=connected))[1]
         except OSError:
             connected.close()

@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from meshnode.core import limits
 from meshnode.core.endpoints import join_endpoint, lan_first, split_endpoint
 from meshnode.net.network import Dialled, Transport
-from meshnode.net.streams import StreamAttribute, TcpStream, TlsStream, accept_for_ever
+from meshnode.net.streams import SocketStream, StreamAttribute, TlsStream, accept_for_ever
 from meshnode.thin.errors import Refused
 
 ALPN = "meshnode/1"
@@ -121,7 +121,7 @@ class TlsNetwork:
     async def _accept(self) -> ByteStream:
         await anyio.lowlevel.checkpoint()
         connected, _ = await asyncio.get_running_loop().sock_accept(self._socket)
-        return await TcpStream.take_over(connected)
+        return await SocketStream.take_over(connected)
 
 
 def wants_download(stream: ByteStream) -> bool:

@@ -53,6 +53,9 @@ def run(home: Home, on_ready: Callable[[], None], *also_log_to: logging.Handler)
     logging.basicConfig(handlers=[file, *also_log_to], format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("meshnode").setLevel(logging.INFO)
     logging.raiseExceptions = False  # a full disk must not fill standard error with logging's complaints
+    # Mail makes many short-lived objects and few cycles, and the default would look for cycles several times a message.
+    gc.freeze()
+    gc.set_threshold(20_000)
     try:
         anyio.run(_serve, home, on_ready)
     except Exception as error:

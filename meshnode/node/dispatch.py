@@ -48,7 +48,7 @@ class Dispatcher:
     def after_commit(self, changes: Changes) -> None:
         """Tell each part of the changes that concern it. They are on disk by now, so it is safe to speak of them."""
         node = self._node
-        node.courier.deliver(changes.recipients, with_attachments=changes.with_attachments)
+        node.courier.deliver(changes.recipients, with_attachments=changes.with_attachments, sealed=changes.sealed)
         node.readers.notify(changes.mailboxes)  # a waiting `Inbox.read` takes the mail, or else the `Waker` wakes
         node.receipt_sender.send_soon(changes.senders)
         node.relays.cover(changes.recipients)

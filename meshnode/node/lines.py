@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from meshnode.net.streams import StreamAttribute
 from meshnode.thin.control import LINE_BYTES
 from meshnode.thin.errors import Refused
 
@@ -31,6 +32,10 @@ class Lines:
         """Write bytes, unless the caller has gone. `receive` then reports that."""
         with suppress(anyio.BrokenResourceError, OSError):
             await self._stream.send(data)
+
+    def send_now(self, data: bytes) -> None:
+        """Write without waiting, even for a caller that has stopped reading."""
+        self._stream.extra(StreamAttribute.write_now)(data)
 
     async def answer(self, **members: object) -> None:
         """Write one JSON object as a line."""

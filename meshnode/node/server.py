@@ -4,9 +4,11 @@ A connection makes one call, as a line of JSON, and hanging up cancels it. `CALL
 `mcp` is the exception: it hands the connection over to the MCP server.
 """
 
+import asyncio
 import json
 import logging
 import os
+import socket
 from typing import Any, TypeVar
 
 import anyio
@@ -15,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from meshnode import __version__
 from meshnode.core.wire import describe
-from meshnode.net.streams import accept_for_ever
+from meshnode.net.streams import SocketStream, accept_for_ever
 from meshnode.node.calls import (
     agents,
     claims,
@@ -35,6 +37,7 @@ from meshnode.node.lines import Lines
 from meshnode.node.mcp.connection import PipeConnection
 from meshnode.node.node import Node
 from meshnode.node.settings import Settings
+from meshnode.thin import files
 from meshnode.thin.control import FLUSHED
 from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home
@@ -115,12 +118,22 @@ class ControlServer:
         self._node = node
         self._home = home
         self._settings = settings
+        self._socket = socket.socket(socket.AF_UNIX)
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """Listen until cancelled. The socket is made in the working folder, which must be the home's `run`."""
-        async with await anyio.create_unix_listener(os.path.basename(self._home.socket), mode=0o600) as listener:
+        name = os.path.basename(self._home.socket)
+        files.remove(name)
+        with self._socket:
+            self._socket.bind(name)
+            os.chmod(name, 0o600)
+            self._socket.listen(socket.SOMAXCONN)
+            self._socket.setblocking(False)
             task_status.started()
-            await accept_for_ever(listener.accept, self._handle)
+            await accept_for_ever(self._accept, self._handle)
+
+    async def _accept(self) -> ByteStream:
+        return await SocketStream.take_over((await asyncio.get_running_loop().sock_accept(self._socket))[0])
 
     async def _handle(self, stream: ByteStream) -> None:
         async with stream:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from meshnode.store.outbound import QueuedEnvelope
 from meshnode.store.runs import Child
 
 
@@ -12,6 +13,7 @@ class Changes:
 
     mailboxes: set[str] = field(default_factory=set)  # whose unread mail has changed
     recipients: set[bytes] = field(default_factory=set)  # machines with new envelopes in the outbound queue
+    sealed: QueuedEnvelope | None = None  # the one new envelope, where the courier can be spared fetching it
     with_attachments: bool = False  # some of those envelopes have attachments
     deadline: float = math.inf  # when the first of them expires, if that is sooner than a whole lifetime
     relays: set[bytes] = field(default_factory=set)  # machines that are to take or drop a relay copy

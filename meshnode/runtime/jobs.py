@@ -25,24 +25,31 @@ class Signal:
     """
 
     def __init__(self) -> None:
-        self._event = anyio.Event()
+        self._is_notified = False
+        self._event: anyio.Event | None = None  # made only for a wait, since most signals are never waited for
 
     def notify(self) -> None:
-        self._event.set()
+        self._is_notified = True
+        if self._event:
+            self._event.set()
 
     def take(self) -> bool:
         """Return whether a notification has come, and clear it."""
-        if notified := self._event.is_set():
-            self._event = anyio.Event()
+        notified, self._is_notified = self._is_notified, False
+        if notified:
+            self._event = None
         return notified
 
     async def wait(self, timeout: float = math.inf) -> bool:
         """Wait for a notification and clear it. Return False if `timeout` seconds pass without one."""
+        self._event = event = self._event or anyio.Event()
+        if self._is_notified:
+            event.set()
         if timeout == math.inf:
-            await self._event.wait()
+            await event.wait()
         else:
             with anyio.move_on_after(timeout):
-                await self._event.wait()
+                await event.wait()
         return self.take()
 
 
@@ -94,6 +101,10 @@ class Jobs(Generic[K]):
         self._gather = gather
         self._running: dict[K, Signal] = {}
 
+    def __contains__(self, subject: K) -> bool:
+        """Return whether the subject's job is running, or waiting to be retried."""
+        return subject in self._running
+
     def poke(self, subject: K) -> None:
         """Start the subject's job. If it is running already, have it make one more attempt."""
         if subject in self._running:
@@ -103,7 +114,8 @@ class Jobs(Generic[K]):
             self._tasks.start_soon(self._run, subject)
 
     def poke_all(self, subjects: Iterable[K]) -> None:
-        for subject in sorted(subjects, key=str):  # a set's order would make a simulation unrepeatable
+        # A set's order would make a simulation unrepeatable.
+        for subject in sorted(subjects, key=str) if subjects else ():
             self.poke(subject)
 
     async def _run(self, subject: K) -> None:

@@ -137,6 +137,9 @@ class Database:
 def _attempt_all(db: sqlite3.Connection, jobs: list[_Job]) -> None:
     """Run jobs in one open transaction. A job that fails is undone alone, and keeps its error."""
     db.execute("BEGIN")
+    if len(jobs) == 1:  # its failure can undo the whole transaction, which is cheaper than a savepoint
+        jobs[0].result, jobs[0].error = jobs[0].query(db), None
+        return
     for job in jobs:
         db.execute("SAVEPOINT job")
         try:
@@ -158,25 +161,32 @@ class _Disk:
     def __init__(self, db: sqlite3.Connection, thread: aiosqlite.Connection) -> None:
         self._db = db
         self._thread = thread
-        self._began = self._ended = 0.0  # the last commit
+        self._took = 0.0  # the last commit
+        self._idle = _idle_seconds()  # as of the end of the last transaction
 
     async def transact(self, work: Callable[[], None]) -> None:
         before = self._db.total_changes
+        is_busy = _idle_seconds() - self._idle < limits.BURST_REST  # the loop has had no rest since the last one
         work()
         if self._db.total_changes == before:
             self._db.commit()
         else:
-            await self.commit()
+            await self.commit(is_busy)
+        self._idle = _idle_seconds()
 
-    async def commit(self) -> None:
+    async def commit(self, is_busy: bool) -> None:
         # A lone commit on a quick disk is not worth two trips between threads. In a burst, the trip gathers a group.
-        now = time.monotonic()
-        is_lone_and_quick = self._ended - self._began < limits.QUICK_COMMIT and now - self._ended > limits.LONE_COMMIT
-        if is_lone_and_quick:
-            self._db.commit()
-        else:
+        began = time.monotonic()
+        if is_busy or self._took > limits.QUICK_COMMIT:
             await self._thread.commit()
-        self._began, self._ended = now, time.monotonic()
+        else:
+            self._db.commit()
+        self._took = time.monotonic() - began
+
+
+def _idle_seconds() -> float:
+    """Return a clock that runs only while this thread uses no CPU."""
+    return time.monotonic() - time.thread_time()
 
 
 @asynccontextmanager

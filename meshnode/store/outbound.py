@@ -37,17 +37,20 @@ class QueuedEnvelope:
         return Parcel(envelope=self.envelope, remaining=max(0, round(remaining)), age=max(0, round(age)))
 
 
-def keep(db: Connection, envelope: Envelope, copy: Signed, born_at: float, deadline: float, departed: bool) -> None:
+def keep(
+    db: Connection, envelope: Envelope, copy: Signed, born_at: float, deadline: float, departed: bool
+) -> QueuedEnvelope:
     """Add an envelope to the queue. A cancellation replaces its message."""
     if envelope.cancels:
         db.execute("DELETE FROM custody WHERE id = ?", (envelope.id,))
-    db.execute(
+    added = db.execute(
         "INSERT INTO custody VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(envelope.id, envelope.sender, envelope.recipient, envelope.cancels),
             *(departed, born_at, deadline, copy.signature, copy.body, envelope.attachments_size),
         ),
     )
+    return QueuedEnvelope(added.lastrowid or 0, envelope.id, copy, born_at, deadline, departed)
 
 
 def prolong(db: Connection, message_id: bytes, deadline: float) -> bool:

@@ -9,7 +9,7 @@ from meshnode.core import limits
 from meshnode.core.endpoints import split_endpoint
 from meshnode.net.interfaces import Announcements, usable_addresses
 from meshnode.net.network import Transport
-from meshnode.net.streams import TcpStream
+from meshnode.net.streams import SocketStream
 
 
 class Tcp(Transport):
@@ -47,6 +47,6 @@ async def connect(endpoint: str) -> ByteStream:
     try:
         async with await anyio.connect_tcp(*split_endpoint(endpoint)) as found:
             connected = found.extra(SocketAttribute.raw_socket).dup()
-        return await TcpStream.take_over(connected)
+        return await SocketStream.take_over(connected)
     except OSError as error:
         raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None

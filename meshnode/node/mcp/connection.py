@@ -5,15 +5,19 @@ Decides whether the mail in a tool result was shown: it was if it was flushed, a
 
 import gc
 import importlib
+import importlib.util
 import json
 import logging
+import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 
 import anyio
 import anyio.to_thread
+from pydantic import BaseModel
 
 from meshnode.agents.sessions import Origin, Session
 from meshnode.core import limits
@@ -31,9 +35,33 @@ log = logging.getLogger(__name__)
 
 @cache
 def _load_sdk() -> None:
-    importlib.import_module("meshnode.node.mcp.sdk")
+    """Import the MCP SDK's server, in about half of the memory and time that a plain import takes."""
+    for package in ("mcp", "mcp.server"):  # each would import its client or its web server, which we don't use
+        if package not in sys.modules:
+            sys.modules[package] = _unrun_package(package)
+    # The SDK defines some 500 models, of which a session needs a dozen. Each is now built when it is first used.
+    BaseModel.model_config["defer_build"] = True
+    try:
+        importlib.import_module("meshnode.node.mcp.sdk")
+    finally:
+        del BaseModel.model_config["defer_build"]
     gc.collect()
     gc.freeze()  # or each full collection would go through all of it, and hold up the mail
+
+
+def _unrun_package(name: str) -> ModuleType:
+    """Return a package whose modules can be imported, and whose `__init__` runs only if one of its names is needed."""
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.loader  # noqa: PT018
+    package, loader = importlib.util.module_from_spec(spec), spec.loader
+
+    def run_and_get(attribute: str) -> object:
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = run_and_get
+    return package
 
 
 class PipeConnection:
@@ -63,11 +91,11 @@ class PipeConnection:
             await node.sessions.end(own_session)
 
     async def _serve_mcp(self) -> None:
-        # The SDK takes a second and 30 MB to import, which a node with no session needn't spend.
+        # The SDK takes half a second and 16 MB to import, which a node with no session needn't spend.
         await anyio.to_thread.run_sync(_load_sdk)
         from meshnode.node.mcp import sdk
 
-        await sdk.serve(self._requests(), self._lines.send, self._call)
+        await sdk.serve(self._requests(), self._lines.send_now, self._pending_reads.has_several_open, self._call)
 
     async def _requests(self) -> AsyncIterator[bytes]:
         while (line := await self._lines.receive()) is not None:
@@ -120,6 +148,9 @@ class PendingReads:
 
     def opened(self, request: str) -> None:
         self._open.add(request)
+
+    def has_several_open(self) -> bool:
+        return len(self._open) > 1
 
     @asynccontextmanager
     async def showing(self, request: str, caller: Caller) -> AsyncIterator[None]:

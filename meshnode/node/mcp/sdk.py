@@ -26,7 +26,11 @@ CallTool = Callable[[object, Invocation], Awaitable[Result]]  # it takes the req
 class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStream[SessionMessage]):
     """In place of the SDK's `stdio_server`, which takes each line through two more tasks, and writes each alone."""
 
-    def __init__(self, lines: AsyncIterator[bytes]) -> None:
+    def __init__(
+        self, lines: AsyncIterator[bytes], write: Callable[[bytes], None], is_busy: Callable[[], bool]
+    ) -> None:
+        self._write = write
+        self._is_busy = is_busy
         self._lines = lines
         self._unsent: list[str] = []
         self._written = Signal()
@@ -41,18 +45,26 @@ class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStre
 
     async def send(self, item: SessionMessage) -> None:
         self._unsent.append(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
-        self._written.notify()
+        if self._is_busy():
+            self._written.notify()
+        else:
+            self._flush()
 
     async def aclose(self) -> None:
         """The connection is its caller's to close."""
 
-    async def pass_on(self, send: Callable[[bytes], Awaitable[None]]) -> None:
+    async def flush_bursts(self) -> None:
         while await self._written.wait():
-            lines, self._unsent = self._unsent, []
-            await send("".join(lines).encode())
+            self._flush()
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
+        self._write("".join(lines).encode())
 
 
-async def serve(lines: AsyncIterator[bytes], send: Callable[[bytes], Awaitable[None]], call: CallTool) -> None:
+async def serve(
+    lines: AsyncIterator[bytes], write: Callable[[bytes], None], is_busy: Callable[[], bool], call: CallTool
+) -> None:
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in TOOLS])
 
@@ -74,8 +86,8 @@ async def serve(lines: AsyncIterator[bytes], send: Callable[[bytes], Awaitable[N
         "meshnode", version=__version__, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
     server.middleware.clear()  # tracing, which nothing here collects
-    transport = _Transport(lines)
+    transport = _Transport(lines, write, is_busy)
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(transport.pass_on, send)
+        tasks.start_soon(transport.flush_bursts)
         await server.run(transport, transport, server.create_initialization_options())
         tasks.cancel_scope.cancel()
