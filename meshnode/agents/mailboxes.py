@@ -10,6 +10,7 @@ from meshnode.core.addresses import HUMAN, POSTMASTER
 from meshnode.runtime.jobs import Signals
 from meshnode.runtime.world import World
 from meshnode.store import mailboxes, totals
+from meshnode.store.inbox import Message
 from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ class Readers:
     def __init__(self, dispatcher: "Dispatcher") -> None:
         self.mail_changed = Signals[str]()  # by mailbox
         self._dispatcher = dispatcher
+        self.just_filed: dict[str, Message] = {}  # by mailbox, until its waiting reader looks
         self._listeners = Counter[str]()  # calls that wait to read, by mailbox
         self._watchers = Counter[str]()  # calls of `meshnode wait`, by mailbox
         self._awaited = Counter[bytes]()  # calls that wait for a reply, by the id of the question
@@ -123,8 +125,10 @@ class Readers:
         """Count the caller as waiting for the reply to one message, for the length of the block."""
         return self._counted(self._awaited, question, mailbox)
 
-    def notify(self, mailboxes: Iterable[str]) -> None:
-        """Tell the readers and the wakers of these mailboxes to look at the store again."""
+    def notify(self, mailboxes: Iterable[str], filed: Message | None = None) -> None:
+        """Tell the readers and the wakers of these mailboxes that their mail has changed, and what has just arrived."""
+        if filed and self.has_listener(filed.mailbox):
+            self.just_filed[filed.mailbox] = filed
         for mailbox in sorted(mailboxes):
             self.mail_changed.notify(self._renamed.get(mailbox, mailbox))
 

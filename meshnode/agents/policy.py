@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from sqlite3 import Connection
 
 from meshnode.agents.alerts import Alerts
@@ -25,6 +25,9 @@ from meshnode.runtime.world import World
 from meshnode.store import runs, sent, totals
 from meshnode.store.inbox import Message
 from meshnode.thin.errors import Refused
+
+# Each message asks for a presence several times. They are few and immutable, and checking their fields is slow.
+_presence = lru_cache(limits.ROSTER_AGENTS)(Presence)
 
 
 class Policy:
@@ -81,8 +84,8 @@ class Policy:
         listening = self._readers.has_listener(mailbox)
         session = self._sessions.attached(mailbox)
         if not (session and (waker := self._wakers.of(session))):
-            return Presence(agent=mailbox, state="listening" if listening else "closed")
-        return Presence(
+            return _presence(agent=mailbox, state="listening" if listening else "closed")
+        return _presence(
             agent=mailbox,
             state="listening" if listening else "unresponsive" if waker.unresponsive else session.state,
             wakeable=waker.can_wake,

@@ -61,13 +61,14 @@ class Turns:
 
     def count(self, mailbox: str, machine: bytes, agent: str, now: float) -> None:
         self._written_to.discard((mailbox, machine, agent))
+        if (mailbox, machine, agent) not in self._taken:  # make room, so that old pairs don't pile up
+            self._taken = {pair: times for pair, times in self._taken.items() if times[-1] > now - limits.HOUR}
         self._taken.setdefault((mailbox, machine, agent), deque(maxlen=limits.TURNS_PER_HOUR)).append(now)
 
-    def spent(self, now: float) -> frozenset[tuple[str, bytes, str]]:
-        """Return the pairs that have no turn left."""
-        since = now - limits.HOUR
-        self._taken = {pair: times for pair, times in self._taken.items() if times[-1] > since}
-        return frozenset(pair for pair, times in self._taken.items() if len(times) == times.maxlen and times[0] > since)
+    def is_spent(self, mailbox: str, machine: bytes, agent: str, now: float) -> bool:
+        """Return whether that correspondent has used up its turns at a mailbox within the last hour."""
+        times = self._taken.get((mailbox, machine, agent), deque())
+        return len(times) == limits.TURNS_PER_HOUR and times[0] > now - limits.HOUR
 
     def reset(self, mailbox: str) -> None:
         self._taken = {pair: times for pair, times in self._taken.items() if pair[0] != mailbox}

@@ -67,6 +67,9 @@ class Inbox:
         """Lease the next page of a mailbox's unread mail, waiting up to `wait` seconds if there is none."""
 
         def take(db: Connection) -> Lease:
+            filed = self._readers.just_filed.pop(mailbox, None)
+            if filed and inbox.lease_if_alone(db, filed):
+                return Lease(mailbox, [filed], 0, totals.of(db, "held", mailbox))
             page = inbox.lease_page(db, mailbox, characters, preface)
             return Lease(mailbox, page, totals.of(db, "readable", mailbox), totals.of(db, "held", mailbox))
 

@@ -271,7 +271,7 @@ class Filing:
     def _message(self, db: Connection, mailbox: str, arrival: Arrival, letter: Letter) -> inbox.Message:
         """Build the stored message. It is held if its sender is out of turns, or has earlier mail held for that."""
         sender, labels = arrival.envelope.sender, letter.labels
-        held = (mailbox, sender, letter.from_agent) in self._turns.spent(self._world.clock.elapsed())
+        held = self._turns.is_spent(mailbox, sender, letter.from_agent, self._world.clock.elapsed())
         held = held or inbox.holds_from(db, mailbox, sender, letter.from_agent)
         other_parts = [part.model_dump(exclude_defaults=True) for part in letter.parts if part.kind != "text"]
         return inbox.Message(
@@ -303,6 +303,7 @@ class Filing:
         detail = f"from {message.address} to {message.mailbox}"
         self._journal.write(db, "hold" if is_held else "delivery", f"{detail}: turn_limit" if is_held else detail)
         changes.mailboxes.add(message.mailbox)
+        changes.filed = None if is_held else message
         if message.mailbox == HUMAN and not message.quiet:
             changes.for_owner.add(message.address)
         if is_held:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from meshnode.store.inbox import Message
 from meshnode.store.outbound import QueuedEnvelope
 from meshnode.store.runs import Child
 
@@ -12,6 +13,7 @@ class Changes:
     """What one transaction has touched. Once it is committed, `Dispatcher.after_commit` tells the parts that care."""
 
     mailboxes: set[str] = field(default_factory=set)  # whose unread mail has changed
+    filed: Message | None = None  # the last message to arrive, so that a waiting reader needn't fetch it
     recipients: set[bytes] = field(default_factory=set)  # machines with new envelopes in the outbound queue
     sealed: QueuedEnvelope | None = None  # the one new envelope, where the courier can be spared fetching it
     with_attachments: bool = False  # some of those envelopes have attachments

@@ -187,6 +187,15 @@ def lease_page(db: Connection, mailbox: str, characters: int, preface: Preface) 
     return _lease(db, list(heapq.merge(*taken.values(), key=_arrival)))
 
 
+def lease_if_alone(db: Connection, message: Message) -> bool:
+    """Lease a message that the caller has at hand if it is all of its mailbox's unread mail, and so a whole page."""
+    query = (
+        "UPDATE waiting SET leased = 1 WHERE seq = (SELECT seq FROM inbox WHERE id = ?) AND mailbox = ? AND leased = 0 "
+        "AND (SELECT total FROM totals WHERE what = 'readable' AND whose = waiting.mailbox) = 1"
+    )
+    return db.execute(query, (message.id, message.mailbox)).rowcount > 0
+
+
 def lease_reply(db: Connection, mailbox: str, question: bytes) -> list[Message]:
     """Lease the first unread reply to a question, if there is one. A quiet notice doesn't count as a reply."""
     query = (

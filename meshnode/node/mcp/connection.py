@@ -1,6 +1,7 @@
-"""One pipe's connection: its notes, and the MCP lines between them.
+"""Serves one pipe's connection, and decides when the mail in its tool results counts as read.
 
-Decides whether the mail in a tool result was shown: it was if it was flushed, and no cancellation followed.
+Between the client's MCP lines, the pipe sends notes of its own that start with `!`. They say that the client has listed
+the tools, or that a request was opened, flushed to the client, or cancelled.
 """
 
 import gc
@@ -65,6 +66,8 @@ def _unrun_package(name: str) -> ModuleType:
 
 
 class PipeConnection:
+    """Connects one pipe to the MCP server, and works out which session is making each call."""
+
     def __init__(self, node: Node, home: Home, origin: Origin, lines: Lines) -> None:
         self._node = node
         self._home = home
@@ -74,6 +77,7 @@ class PipeConnection:
         self._session: Session | None = None
 
     async def serve(self) -> None:
+        """Serve the pipe until it hangs up, and then settle the mail that it still holds."""
         node = self._node
         # A client with hooks has its session opened by them, since they know which conversation it resumes.
         own_session = await node.sessions.open(self._origin) if self._origin.client == "mcp" else None
@@ -98,6 +102,7 @@ class PipeConnection:
         await sdk.serve(self._requests(), self._lines.send_now, self._pending_reads.has_several_open, self._call)
 
     async def _requests(self) -> AsyncIterator[bytes]:
+        """Yield the client's MCP lines, and act on the pipe's notes in between."""
         while (line := await self._lines.receive()) is not None:
             if not line.startswith(b"!"):
                 yield line
@@ -113,6 +118,7 @@ class PipeConnection:
                 await self._pending_reads.cancelled(request)
 
     async def _calling_session(self, invocation: Invocation) -> Session:
+        """Return the session that has made a call. It is looked up for each, since sessions can share a pipe."""
         node, origin, last = self._node, self._origin, self._session
         if daemons := self._node.world.daemons.get(origin.client):
             origin = replace(origin, conversation=daemons.caller(invocation.meta))
@@ -133,12 +139,16 @@ class PipeConnection:
     async def _call(self, request_id: object, invocation: Invocation) -> Result:
         request = json.dumps(request_id)
         caller = await self._caller(invocation)
-        async with self._pending_reads.showing(request, caller):
+        async with self._pending_reads.answering(request, caller):
             return await call_tool(self._home, caller, invocation)
 
 
 class PendingReads:
-    """For one pipe. A request is named by its id, as JSON."""
+    """Keeps the mail in one pipe's results leased until it is known whether the model saw it.
+
+    Mail counts as read once its result was flushed to the client and no cancellation followed within a few seconds.
+    Otherwise it is unread again. A request is named by its id, as JSON.
+    """
 
     def __init__(self) -> None:
         self._open: set[str] = set()  # passed to the SDK, and neither answered nor cancelled
@@ -153,7 +163,8 @@ class PendingReads:
         return len(self._open) > 1
 
     @asynccontextmanager
-    async def showing(self, request: str, caller: Caller) -> AsyncIterator[None]:
+    async def answering(self, request: str, caller: Caller) -> AsyncIterator[None]:
+        """Keep the mail that a call leases within the block. If the call fails or was cancelled, give it back."""
         try:
             yield
             if request in self._open and caller.leased:
@@ -178,7 +189,7 @@ class PendingReads:
             await _settle([self._flushed.pop(request)[1]], shown=False)
 
     async def run(self, turn_ended: Signal) -> None:
-        """A turn that has come to its end was not cancelled, so its reads need no more grace."""
+        """Mark flushed mail as read when its grace is over, or as soon as the turn ends, since it was not cancelled."""
         while True:
             if not self._flushed:
                 await self._any_flushed.wait()
@@ -190,6 +201,7 @@ class PendingReads:
             await _settle([self._flushed.pop(request)[1] for request in due], shown=True)
 
     async def close(self) -> None:
+        """Settle all that is pending: flushed mail is read, and the rest is unread again."""
         await _settle((caller for _, caller in self._flushed.values()), shown=True)
         await _settle(self._answered.values(), shown=False)
 

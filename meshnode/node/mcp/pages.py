@@ -1,8 +1,6 @@
-"""Mail as a tool result: fenced texts that fit a page, and images as images.
+"""Words mail, agents and claims as a tool result, within the size that clients pass on to their model.
 
-Files for the messages that are too long for a tool result. Each is a copy, so old ones can go.
-
-Agents and claims in words for a model. What others have written is quoted, so that it stays within its line.
+Whatever a peer has written is fenced or quoted, so that it can't pass for our words or the user's.
 """
 
 import json
@@ -28,12 +26,16 @@ class Image(NamedTuple):
 
 
 class Result(NamedTuple):
+    """What a tool returns to the model."""
+
     text: str
     failed: bool = False
     images: tuple[Image, ...] = ()
 
 
 class Page:
+    """Builds one tool result that holds mail, and collects the images that go with it."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._images: list[Image] = []
@@ -42,6 +44,7 @@ class Page:
         return Result(text, failed, tuple(self._images))
 
     async def show(self, message: results.Letter, room: int = limits.PAGE_CHARACTERS) -> str:
+        """Return a message and its files, each inside a fence, in about `room` characters."""
         room -= limits.LABEL_CHARACTERS * (2 + len(message["files"])) + sum(map(len, standing_instructions([message])))
         shown = await self._text(message, room)
         for file in message["files"]:
@@ -49,6 +52,7 @@ class Page:
         return shown
 
     async def _text(self, message: results.Letter, room: int) -> str:
+        """Fence a message's text. If it is too long, save it to a file, and show its start and that file's path."""
         text = message["text"]
         if len(text) <= max(room, limits.LABEL_CHARACTERS):
             return fenced(message, new_mark)
@@ -58,7 +62,7 @@ class Page:
         return f"{preview}\nThat is the start of {len(text):,} characters. All of it is in the file {path}"
 
     def _file(self, message: results.Letter, file: results.File, room: int) -> str:
-        """A client may not let its model read outside the project, so what fits is shown here."""
+        """Show a file's text or image if it fits, since a client may not let its model read the file itself."""
         if "state" in message:  # the history only says where it is
             return fenced_file(message, file, new_mark)
         try:
@@ -77,11 +81,12 @@ class Page:
 
 
 def new_mark() -> str:
+    """Return a random mark for a fence, which the text inside can't guess and so can't close."""
     return secrets.token_hex(6)
 
 
 def _save_long_text(home: Home, message_id: str, text: str) -> str:
-    """Returns the file's path."""
+    """Save a text that is too long for a result, and return the path. Each file is a copy, so old ones are deleted."""
     path = os.path.join(home.texts, f"{message_id}.txt")
     try:
         os.makedirs(home.texts, exist_ok=True)
@@ -153,11 +158,12 @@ def describe_claims(survey: results.Claims) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Also of the brackets that a client frames its own words with."""
+    """Quote a peer's words on one line. Angle brackets are escaped too, since clients frame their own words in them."""
     return json.dumps(text, ensure_ascii=False).replace("<", "\\u003c").replace(">", "\\u003e")
 
 
 def _within_page(lines: list[str], command: str) -> str:
+    """Join the lines that fit a result, and name the command that lists the rest."""
     text = "\n".join(lines)
     if len(text) > limits.PAGE_CHARACTERS:
         more = f"\nThere are more: `meshnode {command}` lists all."

@@ -1,4 +1,4 @@
-"""Serves MCP with the official SDK, over any source of lines."""
+"""Serves MCP to one pipe with the official SDK. Only `connection` imports this module, when a pipe first connects."""
 
 import json
 from base64 import b64encode
@@ -24,7 +24,10 @@ CallTool = Callable[[object, Invocation], Awaitable[Result]]  # it takes the req
 
 
 class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStream[SessionMessage]):
-    """In place of the SDK's `stdio_server`, which takes each line through two more tasks, and writes each alone."""
+    """Carries lines to and from the SDK, in place of its `stdio_server`, which takes each through two more tasks.
+
+    A lone result is written at once. While other calls are open, results are gathered into one write.
+    """
 
     def __init__(
         self, lines: AsyncIterator[bytes], write: Callable[[bytes], None], is_busy: Callable[[], bool]
@@ -51,7 +54,7 @@ class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStre
             self._flush()
 
     async def aclose(self) -> None:
-        """The connection is its caller's to close."""
+        """Do nothing, since the control server closes the connection."""
 
     async def flush_bursts(self) -> None:
         while await self._written.wait():
@@ -65,6 +68,8 @@ class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStre
 async def serve(
     lines: AsyncIterator[bytes], write: Callable[[bytes], None], is_busy: Callable[[], bool], call: CallTool
 ) -> None:
+    """Answer MCP requests until `lines` ends. `call` runs a tool, and `is_busy` says whether several calls are open."""
+
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in TOOLS])
 

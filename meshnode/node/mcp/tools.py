@@ -1,8 +1,6 @@
-"""What the tools take. `thin.tools` describes it to the model.
+"""Runs the four MCP tools for a caller, and words their results for a model.
 
-What the tools do, and the words of their results. `thin.tools` describes them.
-
-Which files a model may send: those in its session's folder.
+The tools' descriptions are in `thin.tools`, since the pipe lists them before the node has answered.
 """
 
 import os
@@ -73,10 +71,12 @@ A = TypeVar("A", bound=BaseModel)
 
 
 class Invocation(NamedTuple):
+    """One call of a tool, with the stamp that its pipe has given it so that a repeat makes no second message."""
+
     tool: str
     arguments: dict[str, object]
     stamp: bytes
-    waited: float  # in the pipe, while the node started or restarted
+    waited: float  # the seconds that it has spent in the pipe, while the node started or restarted
     meta: Mapping[str, Any]
 
     @classmethod
@@ -84,6 +84,7 @@ class Invocation(NamedTuple):
         return cls(tool, arguments, bytes.fromhex(meta[STAMP]), meta.get(WAITED, 0), meta)
 
     def checked(self, model: type[A]) -> A:
+        """Return the arguments as `model`, or refuse them with a message that says what the tool takes."""
         try:
             return model.model_validate(self.arguments)
         except ValidationError as error:
@@ -91,7 +92,7 @@ class Invocation(NamedTuple):
             raise Refused("bad_arguments", f"{describe(error)} `{self.tool}` takes {takes}.") from error
 
     def rest_of(self, arguments: WaitingArguments) -> float:
-        """A repeated call must still end before its client takes it for a slow one."""
+        """Return what is left of the wait that was asked for, so that a repeated call still ends in time."""
         return max(0, (arguments.wait_seconds or 0) - self.waited)
 
 
@@ -101,6 +102,7 @@ _FAILED = ("refused", "expired")
 
 
 async def call_tool(home: Home, caller: Caller, invocation: Invocation) -> Result:
+    """Run one tool as `caller`. Any mail in the result stays leased until `PendingReads` settles it."""
     tools = {"send": _send, "inbox": _inbox, "peers": _peers, "claim": _claim}
     if invocation.tool not in tools:
         raise Refused("no_such_tool", "The tools are send, inbox, peers and claim.")
@@ -122,7 +124,7 @@ async def _send(home: Home, caller: Caller, invocation: Invocation) -> Result:
     each, waited = reports.recipients_of(sent), bool(arguments.wait_seconds)
     replies = sum(bool(one["reply"]) for one in each)
     room = (_PAGE - limits.LABEL_CHARACTERS * (len(each) - 1)) // max(replies, 1) + limits.LABEL_CHARACTERS
-    texts = [await _outcome(page, caller, one, room, waited=waited) for one in each]
+    texts = [await _outcome(page, one, room, waited=waited) for one in each]
     if "recipients" in sent:
         texts = [f"To {one['to']}: {text}" for one, text in zip(each, texts, strict=True)]
     stored = [one for one in each if one["id"] is not None]
@@ -131,9 +133,8 @@ async def _send(home: Home, caller: Caller, invocation: Invocation) -> Result:
     return page.result("\n".join(texts), failed=all(one["state"] in _FAILED for one in each))
 
 
-async def _outcome(
-    page: Page, caller: Caller, sent: results.SendResult | results.Unsent, room: int, *, waited: bool
-) -> str:
+async def _outcome(page: Page, sent: results.SendResult | results.Unsent, room: int, *, waited: bool) -> str:
+    """Say what has become of one sent message, and show its reply if that has come."""
     lines = [f"id {sent['id']}, state {sent['state']}." if sent["id"] else "not sent."]
     if sent["reply"]:
         return "\n".join(
@@ -148,6 +149,7 @@ async def _outcome(
 
 
 def _what_next(pending: list[results.SendResult]) -> list[str]:
+    """Tell the model how it will hear the replies that are still to come."""
     asker = next(filter(None, (one["waiting_for_you"] for one in pending)), None)
     lines = [f"The wait was cut short, since {asker} is waiting for you. Call `inbox`, and answer."] if asker else []
     if not pending[0]["quiet"]:
@@ -203,6 +205,7 @@ async def _claim(home: Home, caller: Caller, invocation: Invocation) -> Result:
 
 
 def _files_within(folder: bytes | None, typed_paths: Sequence[str], home: Home) -> list[Path]:
+    """Resolve the paths that a model wants to attach. Refuse any that leads outside its session's folder."""
     check_files(len(typed_paths), 0)
     if typed_paths and not folder:
         raise Refused("outside_folder", "This session's folder is not known, so it can't send files. Restart it.")
