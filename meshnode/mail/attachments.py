@@ -106,7 +106,7 @@ class _Upload:
         self._have = have
         self._step = SEGMENT
         self._quickest = math.inf
-        self._window = anyio.Semaphore(1)
+        self._window = anyio.Semaphore(1, fast_acquire=True)
         self._setback: Refused | None = None
 
     async def finish(self) -> None:
@@ -164,7 +164,7 @@ class _Download:
 
     attachments: Attachments
     have: int
-    writing: anyio.Lock = field(default_factory=anyio.Lock)
+    writing: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
 
 
 class AttachmentReceiver:

@@ -4,6 +4,7 @@ A connection carries frames. The frame `Ask` holds a `Request`, which is answere
 is on disk. docs/protocol.md has the order in which they are sent.
 """
 
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, TypeVar
 
@@ -362,7 +363,7 @@ class FrameStream:
     def __init__(self, stream: ByteStream, limit: int = limits.STRANGER_FRAME_BYTES) -> None:
         self.stream = stream
         self._limit = limit
-        self._buffer = bytearray()
+        self._unread = memoryview(b"")
 
     async def send(self, *frames: Frame) -> None:
         await self.stream.send(b"".join(map(framed, frames)))
@@ -373,22 +374,21 @@ class FrameStream:
         `limit` overrides the stream's own. `on_bytes` is called whenever bytes arrive, with whether the frame still
         lacks some.
         """
-        limit, buffer = limit or self._limit, self._buffer
+        limit = limit or self._limit
         while True:
-            if len(buffer) < 4:
-                await self._fill(4, on_bytes)
-            size = int.from_bytes(buffer[:4])
+            size = int.from_bytes(await self._read(4, on_bytes))
             if size > limit:
                 raise Refused("frame_too_large", f"a frame of {size} bytes is over the limit of {limit}")
-            if len(buffer) < 4 + size:
-                await self._fill(4 + size, on_bytes)
-            body = bytes(memoryview(buffer)[4 : 4 + size])
-            del buffer[: 4 + size]
-            if frame := parse(body, FRAMES):
+            if frame := parse(await self._read(size, on_bytes), FRAMES):
                 return frame
 
-    async def _fill(self, size: int, on_bytes: Callable[[bool], None] | None) -> None:
-        while (missing := size - len(self._buffer)) > 0:
-            self._buffer += await self.stream.receive(max(missing, RECEIVE_BYTES))
+    async def _read(self, size: int, on_bytes: Callable[[bool], None] | None) -> bytes:
+        data = io.BytesIO()  # unlike a bytearray, it gives up its content without a copy
+        while (missing := size - data.tell()) > len(self._unread):
+            missing -= data.write(self._unread)
+            self._unread = memoryview(await self.stream.receive(max(missing, RECEIVE_BYTES)))
             if on_bytes:
-                on_bytes(len(self._buffer) < size)
+                on_bytes(len(self._unread) < missing)
+        data.write(self._unread[:missing])
+        self._unread = self._unread[missing:]
+        return data.getvalue()

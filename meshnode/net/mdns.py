@@ -34,7 +34,7 @@ class Mdns(Finder):
     source = "mdns"
 
     async def run(self, secret: bytes, own: Beacon, found: Found) -> None:
-        # An address may have gone just now, and a tailnet's has no interface in userspace mode.
+        # An address may have gone just now, and a transport's own address may have no interface.
         addresses = sorted(assigned_ipv4().intersection(map(host_of, own.endpoints)))[:_INTERFACES]
         if not addresses:
             return

@@ -28,7 +28,7 @@ BROKEN = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedRes
 
 RECEIVE_BYTES = 64 * limits.KIB
 _RECORD_BYTES = 16 * limits.KIB  # the most that a TLS record holds
-_ENCRYPT_BYTES = 128 * limits.KIB  # sent at a time, so that the peer decrypts while we encrypt
+_ENCRYPT_BYTES = 256 * limits.KIB  # sent at a time, so that the peer decrypts while we encrypt
 
 WriteNow = Callable[[bytes], int]  # sends or buffers the bytes, and returns how many are buffered in all
 

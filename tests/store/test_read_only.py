@@ -1,4 +1,4 @@
-"""A glance waits for no commit of its own, and must still behave as any other query."""
+"""A read-only query waits for no commit of its own, and must still behave as any other query."""
 
 import sqlite3
 
@@ -18,7 +18,7 @@ def with_database(tmp_path, use):
     anyio.run(run)
 
 
-def test_a_glance_waits_for_the_write_before_it_to_be_committed():
+def test_a_read_only_query_waits_for_the_write_before_it_to_be_committed():
     db, seen = sqlite3.connect(":memory:"), []
     schema.prepare(db)
 
@@ -44,7 +44,7 @@ def test_a_glance_waits_for_the_write_before_it_to_be_committed():
     assert seen == [0, "committing", 7411]
 
 
-def test_a_glance_that_fails_is_refused_and_leaves_the_store_usable(tmp_path):
+def test_a_read_only_query_that_fails_is_refused_and_leaves_the_store_usable(tmp_path):
     async def use(database):
         with pytest.raises(Refused, match="no such table"):
             await database.read_only(lambda db: db.execute("SELECT * FROM absent"))
