@@ -14,7 +14,7 @@ SEND_WAIT = 3.5  # how long `send` waits for news: `RELAY_AFTER`, and then for t
 # Files
 FILE_BYTES = 25 * MIB  # in one message
 FILES = 20  # in one message; their names must fit its envelope
-CHUNK_BYTES = 512 * KIB  # the largest chunk, which is used on a fast link
+CHUNK_BYTES = 1 * MIB  # the largest chunk, which is used on a fast link
 CHUNK_DELAY = 0.05  # how long a chunk may hold up other mail on its link; after a slower one, chunks shrink
 ATTACHMENTS_WAIT = 30  # how long `send` waits for its files to arrive; must be under `CALL_TIMEOUT`
 PROGRESS_INTERVAL = 0.1  # between reports of a transfer's progress

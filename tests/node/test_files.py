@@ -163,7 +163,7 @@ async def test_other_mail_passes_a_file_on_a_slow_link(sim):
     assert not file
     await sim.settle(20)
     assert (file[0]["state"], await b.texts()) == ("delivered", ["the file", *["urgent"] * 20])
-    assert max(sizes) < limits.CHUNK_BYTES
+    assert max(sizes) < limits.CHUNK_BYTES // 2
 
 
 @simulated
