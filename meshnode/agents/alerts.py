@@ -1,5 +1,6 @@
 """Shows a desktop notification when mail arrives for `human`, the owner's mailbox."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import anyio
@@ -9,21 +10,26 @@ from meshnode.core import limits
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.world import World
 from meshnode.store import outbound, totals
+from meshnode.store.database import Database
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Alerts:
     """Notifies the owner's desktop of mail. It names the sender and shows no text, since anyone may see a screen."""
 
-    def __init__(self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher") -> None:
-        self.are_shown = world.desktop is not None  # False once a notification has failed, until one succeeds
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._desktop = world.desktop
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+
+    def __post_init__(self) -> None:
+        self.are_shown = self._world.desktop is not None  # False once a notification has failed, until one succeeds
+        self._desktop = self._world.desktop
         self._senders: set[str] = set()
-        self._alerting = Job(tasks, self._alert)
+        self._alerting = Job(self._tasks, self._alert)
 
     def alert(self, senders: set[str]) -> None:
         """Show a notification of mail from these addresses soon. Mail that comes in a burst shares one."""

@@ -6,7 +6,7 @@ hooks and waiters do for the others.
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
@@ -23,14 +23,17 @@ from meshnode.thin.errors import Refused, first_cause
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class DaemonWatch:
     """Connects to each client daemon while it runs, and tracks each of its conversations as a session."""
 
-    def __init__(self, world: World, tasks: TaskGroup, sessions: Sessions, wakers: Wakers) -> None:
-        self._world = world
-        self._sessions = sessions
-        self._wakers = wakers
-        self._following = Jobs[tuple[str, str]](tasks, self._follow)  # by client and address
+    _world: World
+    _tasks: TaskGroup
+    _sessions: Sessions
+    _wakers: Wakers
+
+    def __post_init__(self) -> None:
+        self._following = Jobs[tuple[str, str]](self._tasks, self._follow)  # by client and address
         self._track: dict[int, Callable[[str], object]] = {}  # by the pid of each daemon that is being followed
 
     def heard_from(self, client: str, pid: int, config_dir: bytes | None) -> None:

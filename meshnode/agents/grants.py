@@ -3,6 +3,7 @@
 `meshnode spawn` makes a child: a new mailbox whose runs use the grant of its parent.
 """
 
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
 from meshnode.store import inbox, mailboxes, runs
+from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.runs import Child, Run
 from meshnode.thin.errors import Refused
@@ -26,30 +28,24 @@ if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Grants:
     """Holds the owner's grants, the children spawned under them, and the runs that have not ended."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        contacts: Contacts,
-        mailboxes: Mailboxes,
-        sessions: Sessions,
-    ) -> None:
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _contacts: Contacts
+    _mailboxes: Mailboxes
+    _sessions: Sessions
+
+    def __post_init__(self) -> None:
         self.by_mailbox: dict[str, Grant] = {}
         self.children: dict[str, Child] = {}
         self.running: dict[bytes, Run] = {}  # by the id of the request
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._contacts = contacts
-        self._mailboxes = mailboxes
-        self._sessions = sessions
-        self._remembering = Jobs(tasks, self._remember)
+        self._remembering = Jobs(self._tasks, self._remember)
 
     async def load(self) -> None:
         """Read the grants, and lease the requests of runs that have outlived the node.

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,15 +20,17 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 
 
+@dataclass(eq=False, repr=False)
 class Mailboxes:
     """Holds this machine's mailboxes in memory, with their folders and former names, and stores each change."""
 
-    def __init__(self, world: World, dispatcher: "Dispatcher") -> None:
+    _world: World
+    _dispatcher: "Dispatcher"
+
+    def __post_init__(self) -> None:
         self.folders: dict[str, bytes | None] = {}  # every mailbox, with the folder that it belongs to
         self.former_names: dict[str, str] = {}  # each name from before a rename, with the present one
         self.unlisted: set[str] = set()  # hidden from `peers`: retired, or used only by detached sessions
-        self._world = world
-        self._dispatcher = dispatcher
 
     async def load(self) -> None:
         self.folders = await self._world.database.run(mailboxes.folders)
@@ -89,12 +92,14 @@ class Mailboxes:
         self.folders, self.former_names = await self._world.database.run(rename)
 
 
+@dataclass(eq=False, repr=False)
 class Readers:
     """Keeps count of the calls that are waiting for mail, and tells them when a mailbox has changed."""
 
-    def __init__(self, dispatcher: "Dispatcher") -> None:
+    _dispatcher: "Dispatcher"
+
+    def __post_init__(self) -> None:
         self.mail_changed = Signals[str]()  # by mailbox
-        self._dispatcher = dispatcher
         self.just_filed: dict[str, Message] = {}  # by mailbox, until its waiting reader looks
         self._listeners = Counter[str]()  # calls that wait to read, by mailbox
         self._watchers = Counter[str]()  # calls of `meshnode wait`, by mailbox

@@ -1,7 +1,7 @@
 """Decides who is shown as present, which mail is admitted, and which is held for the owner."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from sqlite3 import Connection
 
@@ -30,34 +30,23 @@ from meshnode.thin.errors import Refused
 _presence = lru_cache(limits.ROSTER_AGENTS)(Presence)
 
 
+@dataclass(eq=False, repr=False)
 class Policy:
     """Answers the questions that the mail has to ask of sessions, grants, shares and the owner's controls."""
 
-    def __init__(
-        self,
-        world: World,
-        controls: Controls,
-        members: Members,
-        contacts: Contacts,
-        directory: Directory,
-        mailboxes: Mailboxes,
-        readers: Readers,
-        sessions: Sessions,
-        wakers: Wakers,
-        grants: Grants,
-        alerts: Alerts,
-    ) -> None:
-        self._world = world
-        self._controls = controls
-        self._members = members
-        self._contacts = contacts
-        self._directory = directory
-        self._mailboxes = mailboxes
-        self._readers = readers
-        self._sessions = sessions
-        self._wakers = wakers
-        self._grants = grants
-        self._alerts = alerts
+    _world: World
+    _controls: Controls
+    _members: Members
+    _contacts: Contacts
+    _directory: Directory
+    _mailboxes: Mailboxes
+    _readers: Readers
+    _sessions: Sessions
+    _wakers: Wakers
+    _grants: Grants
+    _alerts: Alerts
+
+    def __post_init__(self) -> None:
         # For each guest or host: how many of its messages may be taken, and how many may get any verdict at all.
         self._messages: dict[bytes, Rate] = defaultdict(partial(Rate, limits.GUEST_MESSAGES))
         self._verdicts: dict[bytes, Rate] = defaultdict(partial(Rate, limits.OUTSIDER_VERDICTS))

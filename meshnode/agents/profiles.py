@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,26 +24,19 @@ if TYPE_CHECKING:
 _LINE_BYTES = 4096  # the most that is read of one of git's files
 
 
+@dataclass(eq=False, repr=False)
 class Profiles:
     """Builds what the mesh is told of each agent here: its presence, its project, and what it says of itself."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        mailboxes: Mailboxes,
-        readers: Readers,
-        sessions: Sessions,
-        grants: Grants,
-        policy: Policy,
-    ) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._mailboxes = mailboxes
-        self._readers = readers
-        self._sessions = sessions
-        self._grants = grants
-        self._policy = policy
+    _world: World
+    _dispatcher: "Dispatcher"
+    _mailboxes: Mailboxes
+    _readers: Readers
+    _sessions: Sessions
+    _grants: Grants
+    _policy: Policy
+
+    def __post_init__(self) -> None:
         self._descriptions: dict[str, Description] = {}
         self._projects: dict[str, tuple[object, _Project]] = {}  # by mailbox, with the key of the look-up
 

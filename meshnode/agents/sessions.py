@@ -79,21 +79,22 @@ class Session:
         return Process(self.record.pid, self.record.started)
 
 
+@dataclass(eq=False, repr=False)
 class Sessions:
     """Gives each live session a mailbox, finds the one that is calling, and notices when one has ended."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", controls: Controls, mailboxes: Mailboxes
-    ) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._controls = controls
-        self._mailboxes = mailboxes
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _controls: Controls
+    _mailboxes: Mailboxes
+
+    def __post_init__(self) -> None:
         self._live: dict[str, Session] = {}  # by mailbox
         self._next_ending = anyio.Event()
         self._assigning = anyio.Lock()
-        self._listing = Job(tasks, self._list_attached)
-        self._sweeping = Job(tasks, self._sweep_while_any)
+        self._listing = Job(self._tasks, self._list_attached)
+        self._sweeping = Job(self._tasks, self._sweep_while_any)
 
     async def load(self) -> None:
         """Take up the sessions from before the node's last stop, and end those whose process has gone."""

@@ -7,6 +7,7 @@ and `DaemonWatch` waits on its behalf.
 
 import logging
 import math
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -209,25 +210,31 @@ class Waker:
             self._waiter = None
 
 
+@dataclass(eq=False, repr=False)
 class Wakers:
     """Keeps a `Waker` for each live session, and passes on to it what the session's hooks and pipe report."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        controls: Controls,
-        turns: Turns,
-        readers: Readers,
-        sessions: Sessions,
-    ) -> None:
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _controls: Controls
+    _turns: Turns
+    _readers: Readers
+    _sessions: Sessions
+
+    def __post_init__(self) -> None:
         self.turn_ended = Signals[int]()  # by the client's pid
-        self._world = world
-        self._tasks = tasks
-        self._sessions = sessions
-        self._new_waker = partial(Waker, world, dispatcher, journal, controls, turns, readers, sessions)
+        self._new_waker = partial(
+            Waker,
+            self._world,
+            self._dispatcher,
+            self._journal,
+            self._controls,
+            self._turns,
+            self._readers,
+            self._sessions,
+        )
         self._by_mailbox: dict[str, Waker] = {}
         self._listed_early: dict[Process, float] = {}  # a client can list our tools before its first hook
 

@@ -5,6 +5,7 @@ each answer carries a random `ticket`, and the next request is acted on only if 
 """
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import anyio
@@ -40,14 +41,17 @@ class Note(Statement):
         return self.author
 
 
+@dataclass(eq=False, repr=False)
 class ClaimChannel:
     """Sends this machine's claim requests, and answers those of other machines."""
 
-    def __init__(self, world: World, dispatcher: "Dispatcher", members: Members, routes: Routes) -> None:
-        self._dispatcher = dispatcher
-        self._members = members
-        self._routes = routes
-        self._random = world.random
+    _world: World
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _routes: Routes
+
+    def __post_init__(self) -> None:
+        self._random = self._world.random
         self._given: dict[bytes, bytes] = {}  # by machine: the ticket that it must quote next
         self._received: dict[bytes, bytes | None] = {}  # by machine: the ticket that we must quote next
         self._asking: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 from typing import TypeVar
 
@@ -19,27 +19,30 @@ from meshnode.runtime.jobs import Job, Jobs, Signal
 from meshnode.runtime.world import World
 from meshnode.store import claims
 from meshnode.store.claims import Claimant
+from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 T = TypeVar("T")
 
 
+@dataclass(eq=False, repr=False)
 class ClaimDecider:
     """Gives each claim to one holder at a time, and then to whoever has waited longest."""
 
-    def __init__(self, world: World, tasks: TaskGroup, members: Members, routes: Routes, channel: ClaimChannel) -> None:
-        self._world = world
-        self._database = world.database
-        self._tasks = tasks
-        self._members = members
-        self._routes = routes
-        self._channel = channel
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _members: Members
+    _routes: Routes
+    _channel: ClaimChannel
+
+    def __post_init__(self) -> None:
         # The wall clock carries a claim over a restart. It is read only here, so that setting it later ends no claim.
-        self._clock_offset = world.clock.wall() - world.clock.elapsed()
+        self._clock_offset = self._world.clock.wall() - self._world.clock.elapsed()
         self._next_end: float | None = None  # when the next claim expires; None while there are no claims
         self._look_again = Signal()
-        self._watching = Job(tasks, self._watch)
-        self._telling = Jobs(tasks, self._tell_of_turns)
+        self._watching = Job(self._tasks, self._watch)
+        self._telling = Jobs(self._tasks, self._tell_of_turns)
 
     async def start(self) -> None:
         """Start the timer. No stored claim may last longer than it was taken for, even if the clock was set back."""

@@ -5,7 +5,7 @@ only when the deciding machine says that the agent does neither, so a crash or a
 """
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -21,42 +21,35 @@ from meshnode.mesh.members import Members
 from meshnode.mesh.routes import Routes
 from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Jobs, Signals
-from meshnode.runtime.world import World
 from meshnode.store import claims, mailboxes
 from meshnode.store.claims import ClaimIntent
+from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class ClaimRequester:
     """Asks for claims for this machine's agents, gives them back, and tells an agent when its turn has come."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        members: Members,
-        sessions: Sessions,
-        routes: Routes,
-        postmaster: Postmaster,
-        channel: ClaimChannel,
-    ) -> None:
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _sessions: Sessions
+    _routes: Routes
+    _postmaster: Postmaster
+    _channel: ClaimChannel
+
+    def __post_init__(self) -> None:
         self.turns = Signals[tuple[bytes, str, str]]()  # by machine, name and mailbox, for callers that wait
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._members = members
-        self._sessions = sessions
-        self._routes = routes
-        self._postmaster = postmaster
-        self._channel = channel
         self._locks: dict[bytes, anyio.Lock] = defaultdict(anyio.Lock)  # one exchange at a time with each machine
         self._owed: set[bytes] = set()  # machines that have releases to be sent to them
-        self._ending = Jobs(tasks, self._end_with_session)
-        self._returning = Jobs(tasks, self._give_back)
-        self._checking = Jobs(tasks, self._forget_lapsed)
+        self._ending = Jobs(self._tasks, self._end_with_session)
+        self._returning = Jobs(self._tasks, self._give_back)
+        self._checking = Jobs(self._tasks, self._forget_lapsed)
 
     async def start(self) -> None:
         """Send the releases left over from before a restart, and give back the claims of sessions that have ended."""

@@ -25,6 +25,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
 from meshnode.store import inbox, runs, verdicts
+from meshnode.store.database import Database
 from meshnode.store.runs import Run
 from meshnode.thin.errors import Refused
 
@@ -68,31 +69,20 @@ class ActiveRun:
         self.stopped_as = self.stopped_as or outcome
 
 
+@dataclass(eq=False, repr=False)
 class RunSupervisor:
     """Takes a run from its start to its answer. Each step can be repeated, after a full disk or a restart."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        members: Members,
-        directory: Directory,
-        sessions: Sessions,
-        grants: Grants,
-        postmaster: Postmaster,
-        outbox: Outbox,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._members = members
-        self._directory = directory
-        self._sessions = sessions
-        self._grants = grants
-        self._postmaster = postmaster
-        self._outbox = outbox
+    _world: World
+    _database: Database
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _members: Members
+    _directory: Directory
+    _sessions: Sessions
+    _grants: Grants
+    _postmaster: Postmaster
+    _outbox: Outbox
 
     async def supervise(self, active: ActiveRun) -> None:
         """Start the run if it is new, wait for its end, reply to its asker, and record the outcome."""

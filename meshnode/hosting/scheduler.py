@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -24,47 +25,37 @@ from meshnode.runtime.jobs import Job, Jobs, Signal
 from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
 from meshnode.store import inbox, mailboxes, runs
+from meshnode.store.database import Database
 from meshnode.store.runs import Run
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Scheduler:
     """Starts a run for each request, oldest first, within the limits of its grant. It also stops runs."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        controls: Controls,
-        turns: Turns,
-        readers: Readers,
-        sessions: Sessions,
-        grants: Grants,
-        policy: Policy,
-        holds: Holds,
-        supervisor: RunSupervisor,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._controls = controls
-        self._turns = turns
-        self._readers = readers
-        self._sessions = sessions
-        self._grants = grants
-        self._policy = policy
-        self._holds = holds
-        self._supervisor = supervisor
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _controls: Controls
+    _turns: Turns
+    _readers: Readers
+    _sessions: Sessions
+    _grants: Grants
+    _policy: Policy
+    _holds: Holds
+    _supervisor: RunSupervisor
+
+    def __post_init__(self) -> None:
         self._is_started = False
         self._active: dict[bytes, ActiveRun] = {}
         self._look_again = Signal()
-        self._dispatching = Job(tasks, self._dispatch, gather=limits.DISPATCH_DELAY)
-        self._working = Jobs(tasks, self._work)
+        self._dispatching = Job(self._tasks, self._dispatch, gather=limits.DISPATCH_DELAY)
+        self._working = Jobs(self._tasks, self._work)
 
     def start(self) -> None:
         """Take up the runs from before the node's last stop, and begin to start new ones."""

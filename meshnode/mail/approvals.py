@@ -1,7 +1,7 @@
 """Keeps mail until the owner decides: `Holds` for mail that has come, and `Approvals` for mail that would leave."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from meshnode.runtime.jobs import Job, Signal
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import inbox, outbound, sent, verdicts
+from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.outbound import Unapproved
 from meshnode.store.sent import Sent
@@ -30,25 +31,17 @@ if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Holds:
     """Holds incoming mail for the owner as it is about to be read, since only then is the session's mode known."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        turns: Turns,
-        policy: Policy,
-        postmaster: Postmaster,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._turns = turns
-        self._policy = policy
-        self._postmaster = postmaster
+    _world: World
+    _database: Database
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _turns: Turns
+    _policy: Policy
+    _postmaster: Postmaster
 
     def screen(self, db: Connection, mailbox: str, holding: Holding, changes: Changes) -> None:
         """Hold each unread message in a mailbox that the policy doesn't let its session see."""
@@ -120,27 +113,21 @@ def _describe_held(message: Message) -> str:
     return f"from {message.address} to {message.mailbox}"
 
 
+@dataclass(eq=False, repr=False)
 class Approvals:
     """Keeps outgoing mail until the owner approves it. It is sealed already, so what leaves is what was shown."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        uptime: Uptime,
-        directory: Directory,
-        postmaster: Postmaster,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._uptime = uptime
-        self._directory = directory
-        self._postmaster = postmaster
-        self._expiring = Job(tasks, self._expire_while_any)
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _uptime: Uptime
+    _directory: Directory
+    _postmaster: Postmaster
+
+    def __post_init__(self) -> None:
+        self._expiring = Job(self._tasks, self._expire_while_any)
         self._look_again = Signal()
 
     def watch(self) -> None:

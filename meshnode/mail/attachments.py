@@ -26,6 +26,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import outbound, sent, totals, verdicts
+from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
 from meshnode.store.outbound import QueuedEnvelope
 from meshnode.thin.errors import Refused
@@ -36,17 +37,18 @@ if TYPE_CHECKING:
 _NO_ROOM = ("share_full", "store_full")
 
 
+@dataclass(eq=False, repr=False)
 class AttachmentSender:
     """Sends a message's attachments ahead of its envelope, in chunks so small that other mail passes between them."""
 
-    def __init__(
-        self, world: World, dispatcher: "Dispatcher", routes: Routes, transit: Transit, postmaster: Postmaster
-    ) -> None:
-        self._dispatcher = dispatcher
-        self._routes = routes
-        self._transit = transit
-        self._postmaster = postmaster
-        self._files = world.files
+    _world: World
+    _dispatcher: "Dispatcher"
+    _routes: Routes
+    _transit: Transit
+    _postmaster: Postmaster
+
+    def __post_init__(self) -> None:
+        self._files = self._world.files
 
     async def bring(self, copy: QueuedEnvelope, machine: bytes) -> str | None:
         """Transfer an envelope's attachments to a machine.
@@ -167,22 +169,24 @@ class _Download:
     writing: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
 
 
+@dataclass(eq=False, repr=False)
 class AttachmentReceiver:
     """Takes in attachments, as a recipient or as a relay, and clears away those that no envelope needs any more."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, uptime: Uptime, members: Members, directory: Directory, policy: Policy
-    ) -> None:
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _uptime: Uptime
+    _members: Members
+    _directory: Directory
+    _policy: Policy
+
+    def __post_init__(self) -> None:
         self.in_use = anyio.Lock()  # held from writing files until their commit, so that tidying spares them
-        self._database = world.database
-        self._uptime = uptime
-        self._members = members
-        self._directory = directory
-        self._policy = policy
-        self._files = world.files
+        self._files = self._world.files
         self._transfers: dict[bytes, _Download] = {}
         self._has_attachments = bool(self._files.attachment_ids())
-        self._tidying = Job(tasks, self._tidy, gather=limits.TIDY_DELAY)
+        self._tidying = Job(self._tasks, self._tidy, gather=limits.TIDY_DELAY)
 
     def note_attachments(self) -> None:
         """Note that a stream is about to be written, so that tidying runs from now on."""

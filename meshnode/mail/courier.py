@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
@@ -15,43 +16,36 @@ from meshnode.mesh.directory import Directory
 from meshnode.mesh.routes import Routes
 from meshnode.net.frames import Deliver
 from meshnode.runtime.jobs import Jobs
-from meshnode.runtime.world import Uptime, World
+from meshnode.runtime.world import Uptime
 from meshnode.store import outbound
+from meshnode.store.database import Database
 from meshnode.store.outbound import QueuedEnvelope
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Courier:
     """Takes the envelopes in the outbound queue to their recipients, whether we wrote them or carry them."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        uptime: Uptime,
-        directory: Directory,
-        routes: Routes,
-        transit: Transit,
-        attachment_sender: AttachmentSender,
-        receipt_receiver: ReceiptReceiver,
-        relays: Relays,
-    ) -> None:
-        self._database = world.database
-        self._uptime = uptime
-        self._directory = directory
-        self._routes = routes
-        self._transit = transit
-        self._attachment_sender = attachment_sender
-        self._receipt_receiver = receipt_receiver
-        self._relays = relays
-        self._delivering = Jobs(tasks, self._deliver_all)
-        self._delivering_attachments = Jobs(tasks, self._deliver_with_attachments)
+    _database: Database
+    _tasks: TaskGroup
+    _uptime: Uptime
+    _directory: Directory
+    _routes: Routes
+    _transit: Transit
+    _attachment_sender: AttachmentSender
+    _receipt_receiver: ReceiptReceiver
+    _relays: Relays
+
+    def __post_init__(self) -> None:
+        self._delivering = Jobs(self._tasks, self._deliver_all)
+        self._delivering_attachments = Jobs(self._tasks, self._deliver_with_attachments)
         self._caught_up: set[bytes] = set()  # recipients whose queue was empty when their job last ended
         self._at_hand: dict[bytes, QueuedEnvelope] = {}
         self._overdue: dict[bytes, float] = {}  # by recipient: when its receipts will be overdue
-        self._watching = Jobs(tasks, self._watch)
+        self._watching = Jobs(self._tasks, self._watch)
 
     def deliver(
         self, recipients: Collection[bytes], *, with_attachments: bool, sealed: QueuedEnvelope | None = None

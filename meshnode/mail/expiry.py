@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Literal
 
@@ -20,6 +20,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Job, Signal
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import facts, history, machines, outbound, runs, sent, verdicts
+from meshnode.store.database import Database
 from meshnode.store.search import SearchIndex
 from meshnode.thin.errors import Refused
 
@@ -42,34 +43,26 @@ def saved_uptime(db: Connection) -> float:
     return max(saved, min(last - limits.LIFETIME, saved + limits.SAVE_INTERVAL))
 
 
+@dataclass(eq=False, repr=False)
 class Expiry:
     """Ends mail that can't arrive: its lifetime is over, or its sender or recipient has left the mesh."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        uptime: Uptime,
-        members: Members,
-        directory: Directory,
-        peer_uptimes: PeerUptimes,
-        postmaster: Postmaster,
-        relays: Relays,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._uptime = uptime
-        self._members = members
-        self._directory = directory
-        self._peer_uptimes = peer_uptimes
-        self._postmaster = postmaster
-        self._relays = relays
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _uptime: Uptime
+    _members: Members
+    _directory: Directory
+    _peer_uptimes: PeerUptimes
+    _postmaster: Postmaster
+    _relays: Relays
+
+    def __post_init__(self) -> None:
         self._next_deadline = math.inf
         self._renewed_up_to = -math.inf
         self._look_again = Signal()
-        self._stranding = Job(tasks, self._end_stranded)
+        self._stranding = Job(self._tasks, self._end_stranded)
 
     async def run(self) -> None:
         """Save the uptime and expire overdue mail: at each deadline, every few minutes, and when the node stops."""
@@ -152,17 +145,18 @@ class Expiry:
         return "machine_removed" if members.now.was_admitted(recipient) else "link_ended"
 
 
+@dataclass(eq=False, repr=False)
 class Retention:
     """Deletes old history, as the owner's settings say. Mail that is unread or on its way is never touched."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, attachment_receiver: AttachmentReceiver, search_index: SearchIndex
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._attachment_receiver = attachment_receiver
-        self._search_index = search_index
-        self._pruning = Job(tasks, self._prune_for_ever)
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _attachment_receiver: AttachmentReceiver
+    _search_index: SearchIndex
+
+    def __post_init__(self) -> None:
+        self._pruning = Job(self._tasks, self._prune_for_ever)
 
     def start(self) -> None:
         self._pruning.poke()

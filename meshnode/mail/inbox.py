@@ -20,6 +20,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.world import World
 from meshnode.store import inbox, totals
+from meshnode.store.database import Database
 from meshnode.store.inbox import Message, Preface
 from meshnode.thin.errors import Refused
 
@@ -40,28 +41,22 @@ class Lease:
     blocked_asker: str | None = None  # who waits for this mailbox, while it waits itself
 
 
+@dataclass(eq=False, repr=False)
 class Inbox:
     """Leases unread mail to readers. Mail counts as read only once its reader says that it was shown."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        readers: Readers,
-        wakers: Wakers,
-        policy: Policy,
-        holds: Holds,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._readers = readers
-        self._wakers = wakers
-        self._policy = policy
-        self._holds = holds
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _readers: Readers
+    _wakers: Wakers
+    _policy: Policy
+    _holds: Holds
+
+    def __post_init__(self) -> None:
         self._unrecorded: list[Message] = []  # shown, but not yet stored as read
-        self._recording = Job(tasks, self._record)
+        self._recording = Job(self._tasks, self._record)
 
     async def read(self, mailbox: str, characters: int, wait: float, may_read: MayRead, preface: Preface) -> Lease:
         """Lease the next page of a mailbox's unread mail, waiting up to `wait` seconds if there is none."""

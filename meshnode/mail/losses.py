@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -17,10 +18,11 @@ from meshnode.mesh.directory import Directory
 from meshnode.mesh.members import Members
 from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Job
-from meshnode.runtime.world import Uptime, World
+from meshnode.runtime.world import Uptime
 from meshnode.store import mailboxes, outbound, sent
 from meshnode.store.damage import tables
 from meshnode.store.damage.tables import FILE, DamagedRow
+from meshnode.store.database import Database
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
 
@@ -49,26 +51,20 @@ _MEANINGS = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class Losses:
     """Makes up for damaged rows that were set aside: sends mail again where it can, and tells people."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        uptime: Uptime,
-        members: Members,
-        directory: Directory,
-        postmaster: Postmaster,
-    ) -> None:
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._uptime = uptime
-        self._members = members
-        self._directory = directory
-        self._postmaster = postmaster
-        self._settling = Job(tasks, self._settle)
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _uptime: Uptime
+    _members: Members
+    _directory: Directory
+    _postmaster: Postmaster
+
+    def __post_init__(self) -> None:
+        self._settling = Job(self._tasks, self._settle)
 
     async def run(self) -> None:
         """Make up for the rows that were set aside before the start, and then for each later find."""

@@ -5,7 +5,7 @@ it can be withdrawn while it is unread.
 """
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Job, Jobs, Signal
 from meshnode.runtime.world import World
 from meshnode.store import inbox, mailboxes, sent
+from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.sent import Sent
 
@@ -32,17 +33,18 @@ if TYPE_CHECKING:
 NOTICED = ("expired", "refused", "held")  # the states that a sender is told of
 
 
+@dataclass(eq=False, repr=False)
 class Postmaster:
     """Writes the node's own notices to its agents, within the transaction that gives cause for them."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members, transit: Transit
-    ) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._members = members
-        self._transit = transit
-        self._alarms = Jobs(tasks, self._write_alarm)
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _transit: Transit
+
+    def __post_init__(self) -> None:
+        self._alarms = Jobs(self._tasks, self._write_alarm)
 
     def alert_caller(self, sent_id: bytes) -> bool:
         """Alert any `send` or `cancel` call that is waiting for news of a message, and return whether there is one.
@@ -238,18 +240,19 @@ def _what_happened(message: Sent) -> str:
     }.get(message.state, "did arrive after all.")
 
 
+@dataclass(eq=False, repr=False)
 class Reminders:
     """Tells a sender, once, that what it has asked lies unread."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", transit: Transit, postmaster: Postmaster
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._transit = transit
-        self._postmaster = postmaster
-        self._reminding = Job(tasks, self._remind_while_any)
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _transit: Transit
+    _postmaster: Postmaster
+
+    def __post_init__(self) -> None:
+        self._reminding = Job(self._tasks, self._remind_while_any)
         self._look_again = Signal()
 
     def expect(self) -> None:

@@ -30,6 +30,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Signal
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import outbound, sent, totals
+from meshnode.store.database import Database
 from meshnode.store.outbound import QueuedEnvelope
 from meshnode.store.sent import Sent
 from meshnode.thin.errors import Refused
@@ -60,39 +61,26 @@ class Draft:
         return self.labels.asks(is_reply=self.reply_to is not None, is_awaited=self.is_awaited)
 
 
+@dataclass(eq=False, repr=False)
 class Outbox:
     """Seals and stores the messages of this machine's agents, and takes them back on request."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        uptime: Uptime,
-        members: Members,
-        directory: Directory,
-        policy: Policy,
-        peer_uptimes: PeerUptimes,
-        routes: Routes,
-        dialler: Dialler,
-        transit: Transit,
-        reminders: Reminders,
-        approvals: Approvals,
-        attachment_receiver: AttachmentReceiver,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._uptime = uptime
-        self._members = members
-        self._directory = directory
-        self._policy = policy
-        self._peer_uptimes = peer_uptimes
-        self._routes = routes
-        self._dialler = dialler
-        self._transit = transit
-        self._reminders = reminders
-        self._approvals = approvals
-        self._attachment_receiver = attachment_receiver
+    _world: World
+    _database: Database
+    _dispatcher: "Dispatcher"
+    _uptime: Uptime
+    _members: Members
+    _directory: Directory
+    _policy: Policy
+    _peer_uptimes: PeerUptimes
+    _routes: Routes
+    _dialler: Dialler
+    _transit: Transit
+    _reminders: Reminders
+    _approvals: Approvals
+    _attachment_receiver: AttachmentReceiver
+
+    def __post_init__(self) -> None:
         self._position = 0
         self._committing = 0  # how many messages are sealed and not yet committed
 

@@ -6,7 +6,7 @@ receipt, which is repeated until the sender answers with a signed acknowledgemen
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import history, outbound, sent, verdicts
+from meshnode.store.database import Database
 from meshnode.store.verdicts import Given
 from meshnode.thin.errors import Refused
 
@@ -37,24 +38,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class ReceiptReceiver:
     """Takes in receipts. Each drops the queued copy that it answers, and tells us how our own mail has fared."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        uptime: Uptime,
-        members: Members,
-        directory: Directory,
-        postmaster: Postmaster,
-    ) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._uptime = uptime
-        self._members = members
-        self._directory = directory
-        self._postmaster = postmaster
+    _world: World
+    _dispatcher: "Dispatcher"
+    _uptime: Uptime
+    _members: Members
+    _directory: Directory
+    _postmaster: Postmaster
 
     async def receive(self, request: Slips, bearer: bytes) -> Outcome:
         """Take in the receipts that a machine has brought, and acknowledge those that are for us."""
@@ -123,31 +116,23 @@ class ReceiptReceiver:
         return True
 
 
+@dataclass(eq=False, repr=False)
 class ReceiptSender:
     """Sends this machine's verdicts to their senders, directly or by relays, until each is acknowledged."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        members: Members,
-        directory: Directory,
-        policy: Policy,
-        links: Links,
-        peer_uptimes: PeerUptimes,
-        routes: Routes,
-        receipt_receiver: ReceiptReceiver,
-    ) -> None:
-        self._database = world.database
-        self._members = members
-        self._directory = directory
-        self._policy = policy
-        self._links = links
-        self._peer_uptimes = peer_uptimes
-        self._routes = routes
-        self._receipt_receiver = receipt_receiver
-        self._direct = Jobs(tasks, self._send, gather=limits.RECEIPT_DELAY)
-        self._relayed = Jobs(tasks, self._give_to_relay, gather=limits.RECEIPT_DELAY)
+    _database: Database
+    _tasks: TaskGroup
+    _members: Members
+    _directory: Directory
+    _policy: Policy
+    _links: Links
+    _peer_uptimes: PeerUptimes
+    _routes: Routes
+    _receipt_receiver: ReceiptReceiver
+
+    def __post_init__(self) -> None:
+        self._direct = Jobs(self._tasks, self._send, gather=limits.RECEIPT_DELAY)
+        self._relayed = Jobs(self._tasks, self._give_to_relay, gather=limits.RECEIPT_DELAY)
         self._given_up_to: dict[tuple[bytes, bytes], int] = {}  # by sender and relay
         self._away: set[bytes] = set()  # senders with verdicts to hear that we can't get to them
 

@@ -29,6 +29,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
 from meshnode.store import history, inbox, mailboxes, sent, totals, verdicts
+from meshnode.store.database import Database
 from meshnode.store.verdicts import Given
 from meshnode.thin.errors import Refused
 
@@ -60,31 +61,20 @@ class Arrival:
         return len(self.signed.body) + self.envelope.attachments_size
 
 
+@dataclass(eq=False, repr=False)
 class Receiver:
     """Takes envelopes for this machine: checks, opens and files each once, and answers with receipts."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        members: Members,
-        directory: Directory,
-        policy: Policy,
-        attachment_receiver: AttachmentReceiver,
-        receipt_sender: ReceiptSender,
-        filing: "Filing",
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._members = members
-        self._directory = directory
-        self._policy = policy
-        self._attachment_receiver = attachment_receiver
-        self._receipt_sender = receipt_sender
-        self._filing = filing
+    _world: World
+    _database: Database
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _members: Members
+    _directory: Directory
+    _policy: Policy
+    _attachment_receiver: AttachmentReceiver
+    _receipt_sender: ReceiptSender
+    _filing: "Filing"
 
     async def receive(self, request: Deliver, bearer: bytes) -> Outcome:
         """File a batch of envelopes in one transaction, and return a signed receipt for each of their senders.
@@ -193,18 +183,16 @@ class Receiver:
                     await self._world.files.drop_saved(message_id)
 
 
+@dataclass(eq=False, repr=False)
 class Filing:
     """Gives each message that arrives its verdict, and puts it into its mailbox."""
 
-    def __init__(
-        self, world: World, journal: Journal, turns: Turns, policy: Policy, profiles: Profiles, postmaster: Postmaster
-    ) -> None:
-        self._world = world
-        self._journal = journal
-        self._turns = turns
-        self._policy = policy
-        self._profiles = profiles
-        self._postmaster = postmaster
+    _world: World
+    _journal: Journal
+    _turns: Turns
+    _policy: Policy
+    _profiles: Profiles
+    _postmaster: Postmaster
 
     def file(self, db: Connection, changes: Changes, arrival: Arrival) -> Given | None:
         """Deliver, hold or refuse a new message, and return its verdict.

@@ -7,6 +7,7 @@ from which its `Courier` delivers it. It can't read the copy.
 import logging
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import Uptime, World
 from meshnode.store import history, outbound, totals, verdicts
+from meshnode.store.database import Database
 from meshnode.store.outbound import QueuedEnvelope
 from meshnode.thin.errors import Refused
 
@@ -35,34 +37,26 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Relays:
     """The sender's side of relaying: chooses up to three members, gives them copies, and releases them again."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        members: Members,
-        links: Links,
-        peer_uptimes: PeerUptimes,
-        routes: Routes,
-        dialler: Dialler,
-        transit: Transit,
-        attachment_sender: AttachmentSender,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._members = members
-        self._links = links
-        self._peer_uptimes = peer_uptimes
-        self._routes = routes
-        self._dialler = dialler
-        self._transit = transit
-        self._attachment_sender = attachment_sender
-        self._choosing = Jobs(tasks, self._choose)
-        self._updating = Jobs(tasks, self._update_relay)
-        self._uploading = Jobs(tasks, self._upload)
-        self._welcoming = Jobs(tasks, self._welcome)
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _members: Members
+    _links: Links
+    _peer_uptimes: PeerUptimes
+    _routes: Routes
+    _dialler: Dialler
+    _transit: Transit
+    _attachment_sender: AttachmentSender
+
+    def __post_init__(self) -> None:
+        self._choosing = Jobs(self._tasks, self._choose)
+        self._updating = Jobs(self._tasks, self._update_relay)
+        self._uploading = Jobs(self._tasks, self._upload)
+        self._welcoming = Jobs(self._tasks, self._welcome)
         self._chosen_up_to: dict[bytes, int] = {}  # by recipient; saves going over a long queue for each message
 
     def reconsider(self, recipient: bytes, after: int = 0) -> None:
@@ -148,29 +142,22 @@ class Relays:
             self.reconsider_all(after=min(seq for seq, state in answers if state == "declined") - 1)
 
 
+@dataclass(eq=False, repr=False)
 class RelayService:
     """The relay's side: holds other members' envelopes, and carries the receipts for them back."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        uptime: Uptime,
-        members: Members,
-        routes: Routes,
-        attachment_receiver: AttachmentReceiver,
-        receipt_receiver: ReceiptReceiver,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._uptime = uptime
-        self._members = members
-        self._routes = routes
-        self._attachment_receiver = attachment_receiver
-        self._receipt_receiver = receipt_receiver
-        self._handing_over = Jobs(tasks, self._hand_over_receipts)
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _uptime: Uptime
+    _members: Members
+    _routes: Routes
+    _attachment_receiver: AttachmentReceiver
+    _receipt_receiver: ReceiptReceiver
+
+    def __post_init__(self) -> None:
+        self._handing_over = Jobs(self._tasks, self._hand_over_receipts)
 
     async def hold(self, request: Hold, sender: bytes) -> Outcome:
         """Put a sender's copies into our outbound queue, and say which were declined and why."""

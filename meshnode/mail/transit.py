@@ -4,6 +4,7 @@ No sentence here may be mistaken for "it was read" unless the message was read.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, near_matches
@@ -23,24 +24,25 @@ _DAYS = limits.LIFETIME // limits.DAY
 _OUTSIDERS = {"turned_off": "has guests turned off", "waiting_for_owner": "has yet to confirm this machine"}
 
 
+@dataclass(eq=False, repr=False)
 class Transit:
     """Knows how outgoing mail is getting on, beyond what the store says, and puts that into words for a sender."""
 
-    def __init__(
-        self, world: World, uptime: Uptime, members: Members, directory: Directory, routes: Routes, rosters: Rosters
-    ) -> None:
+    _world: World
+    _uptime: Uptime
+    _members: Members
+    _directory: Directory
+    _routes: Routes
+    _rosters: Rosters
+
+    def __post_init__(self) -> None:
         self.sending = Signals[bytes]()  # by id: calls to `send` that will report the news themselves
         self.stalled: set[bytes] = set()  # machines that have a route but give no receipt
         self.takes_no_files: set[bytes] = set()  # machines that need an upgrade for attachments
         self.progress: dict[
             tuple[bytes, bytes], float
         ] = {}  # the fraction of a message's attachments that a machine has
-        self._uptime = uptime
-        self._members = members
-        self._directory = directory
-        self._routes = routes
-        self._rosters = rosters
-        self._clock = world.clock
+        self._clock = self._world.clock
 
     def is_online(self, machine: bytes) -> bool:
         """Return whether there is a route to a machine, and its receipts come in time."""

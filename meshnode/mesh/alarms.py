@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
@@ -23,16 +24,19 @@ if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Disputes:
     """Notices when two machines have each removed the other. No rule can settle that, so the owner is told."""
 
-    def __init__(self, world: World, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._members = members
-        self._before = members.now
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+
+    def __post_init__(self) -> None:
+        self._before = self._members.now
         self._seen: dict[tuple[bytes, bytes], float] = {}  # by the removal's author and target
-        self._saving = Jobs(tasks, self._save)
+        self._saving = Jobs(self._tasks, self._save)
 
     async def load(self) -> None:
         self._seen = await self._world.database.run(machines.all_disputes)
@@ -77,16 +81,19 @@ class Disputes:
         )
 
 
+@dataclass(eq=False, repr=False)
 class Clones:
     """Notices two running nodes with one key, and tells both. After a restart or a restore, only one is running."""
 
-    def __init__(self, tasks: TaskGroup, dispatcher: "Dispatcher", members: Members, links: Links) -> None:
-        self._dispatcher = dispatcher
-        self._members = members
-        self._links = links
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _links: Links
+
+    def __post_init__(self) -> None:
         self._cloned: set[bytes] = set()  # the other machines that have a clone
         self._witnesses: set[bytes] = set()  # the members that have told us that this machine has one
-        self._checking = Jobs(tasks, self._check)
+        self._checking = Jobs(self._tasks, self._check)
 
     def current(self) -> list[Check]:
         own = [self._members.me] if self._witnesses else []
@@ -137,15 +144,17 @@ async def _tell(link: Link, request: Twins) -> bool:
     return False
 
 
+@dataclass(eq=False, repr=False)
 class Alarms:
     """Lists the troubles with the membership that only the owner can put right."""
 
-    def __init__(self, dispatcher: "Dispatcher", members: Members, disputes: Disputes, clones: Clones) -> None:
-        self._dispatcher = dispatcher
-        self._members = members
-        self._disputes = disputes
-        self._clones = clones
-        self._was_member = members.me in members
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _disputes: Disputes
+    _clones: Clones
+
+    def __post_init__(self) -> None:
+        self._was_member = self._members.me in self._members
 
     def current(self) -> list[Check]:
         return [*self._removal(), *self._disputes.current(), *self._clones.current(), *self._unknown_records()]

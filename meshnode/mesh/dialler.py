@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 import anyio
@@ -21,17 +22,20 @@ from meshnode.net.streams import BROKEN
 from meshnode.runtime.jobs import Job, Jobs, Signal
 from meshnode.runtime.world import World
 from meshnode.store import machines
+from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Hints:
     """The addresses at which each machine might be, by their source. Only the TLS key says who has really answered."""
 
-    def __init__(self, world: World, members: Members) -> None:
-        self._database = world.database
-        self._members = members
+    _database: Database
+    _members: Members
+
+    def __post_init__(self) -> None:
         self._known: dict[tuple[bytes, str], list[str]] = {}
         self._sources = dict.fromkeys(machines.HINT_SOURCES)  # in order; any other source comes after these
         self._manual: Mapping[str, Sequence[str]] = {}
@@ -63,27 +67,28 @@ class Hints:
         return differs
 
 
+@dataclass(eq=False, repr=False)
 class Dialler:
     """Keeps a link to every member that can be reached, over the LAN where there is one."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, members: Members, hints: Hints, links: Links, disputes: Disputes
-    ) -> None:
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _members: Members
+    _hints: Hints
+    _links: Links
+    _disputes: Disputes
+
+    def __post_init__(self) -> None:
         self.failures: dict[bytes, str] = {}  # why the last dial of each machine failed
-        self._database = world.database
-        self._tasks = tasks
-        self._members = members
-        self._hints = hints
-        self._links = links
-        self._disputes = disputes
-        self._network = world.network
-        self._dialling = Jobs(tasks, self._dial)
+        self._network = self._world.network
+        self._dialling = Jobs(self._tasks, self._dial)
         self._races: dict[bytes, anyio.CancelScope] = {}
         self._dialled_at: dict[bytes, float] = {}
         self._newest: dict[bytes, Dialled] = {}  # the newest open connection that we have dialled to each machine
         self._untried: set[bytes] = set()
         self._roaming_until = -math.inf
-        self._roaming = Job(tasks, self._roam)
+        self._roaming = Job(self._tasks, self._roam)
         self._settled_at = -math.inf
         self._tried = Signal()
         self._settling = anyio.Lock()

@@ -1,6 +1,7 @@
 """Knows every machine that we exchange mail with: the members, and our guests and hosts outside the mesh."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any
 
@@ -11,25 +12,28 @@ from meshnode.core.rosters import Profile
 from meshnode.core.sharing import Contact, Share
 from meshnode.core.wire import decode
 from meshnode.mesh.members import Members
-from meshnode.runtime.world import World
 from meshnode.store import contacts
+from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Contacts:
     """The shares that this machine offers, its guests, and the hosts of which it is a guest."""
 
-    def __init__(self, world: World, dispatcher: "Dispatcher", members: Members) -> None:
+    _database: Database
+    _dispatcher: "Dispatcher"
+    _members: Members
+
+    def __post_init__(self) -> None:
         self.shares: dict[bytes, Share] = {}
         self.guests: dict[bytes, Contact] = {}
         self.hosts: dict[bytes, Contact] = {}
         self.writing = anyio.Lock()  # held from deciding on a change until it is stored
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._me = members.me
+        self._me = self._members.me
 
     async def load(self) -> None:
         """Read the store. Whatever was made under an earlier key is dropped, and so are guests with no share."""
@@ -85,14 +89,16 @@ def _key(each: Share | Contact) -> bytes:
     return each.id if isinstance(each, Share) else each.key
 
 
+@dataclass(eq=False, repr=False)
 class Directory:
     """Looks up the name, role and card of any machine, whether it is a member, a guest or a host."""
 
-    def __init__(self, members: Members, contacts: Contacts) -> None:
+    _members: Members
+    _contacts: Contacts
+
+    def __post_init__(self) -> None:
         self.offered: dict[bytes, list[Profile]] = {}  # the agents that each host offers, while we are linked to it
         self.host_status: dict[bytes, str] = {}  # ready, waiting_for_owner, turned_off or unreachable
-        self._members = members
-        self._contacts = contacts
 
     def __contains__(self, key: bytes) -> bool:
         """Return whether mail may be written to a machine. That includes a host that has yet to confirm us."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import anyio
@@ -19,22 +20,23 @@ from meshnode.thin.errors import Refused
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Discovery:
     """Keeps each finder running with the current mesh and addresses, and has it search while a member is missing."""
 
-    def __init__(
-        self, world: World, tasks: TaskGroup, members: Members, hints: Hints, links: Links, dialler: Dialler
-    ) -> None:
-        self._tasks = tasks
-        self._members = members
-        self._hints = hints
-        self._links = links
-        self._dialler = dialler
-        self._network = world.network
-        self._finders = world.finders
+    _world: World
+    _tasks: TaskGroup
+    _members: Members
+    _hints: Hints
+    _links: Links
+    _dialler: Dialler
+
+    def __post_init__(self) -> None:
+        self._network = self._world.network
+        self._finders = self._world.finders
         self._runs: dict[Finder, anyio.CancelScope] = {}
         self._secret = b""  # the one with which the finders were last started
-        self._searching = Jobs(tasks, self._search, gather=limits.RETRY_FIRST)
+        self._searching = Jobs(self._tasks, self._search, gather=limits.RETRY_FIRST)
 
     def start(self) -> None:
         for finder in self._finders:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import anyio
@@ -41,13 +41,13 @@ def invite_id(secret: bytes) -> bytes:
     return digest("invite", secret, ID_BYTES)
 
 
+@dataclass(eq=False, repr=False)
 class Inviter:
     """Makes invites, serves their downloads, and redeems one by admitting the machine that shows it."""
 
-    def __init__(self, world: World, controls: Controls, members: Members) -> None:
-        self._world = world
-        self._controls = controls
-        self._members = members
+    _world: World
+    _controls: Controls
+    _members: Members
 
     async def invite(self, role: Role) -> tuple[Invite, Code]:
         """Store a new invite, and return it with its code. Only the code holds the secret."""
@@ -121,24 +121,18 @@ class Inviter:
         log.info("admitted %s", card.name)
 
 
+@dataclass(eq=False, repr=False)
 class Joiner:
     """Takes this machine into another's mesh, or out of its own."""
 
-    def __init__(
-        self,
-        world: World,
-        members: Members,
-        links: Links,
-        routes: Routes,
-        dialler: Dialler,
-        discovery: Discovery,
-    ) -> None:
-        self._world = world
-        self._members = members
-        self._links = links
-        self._routes = routes
-        self._dialler = dialler
-        self._discovery = discovery
+    _world: World
+    _members: Members
+    _links: Links
+    _routes: Routes
+    _dialler: Dialler
+    _discovery: Discovery
+
+    def __post_init__(self) -> None:
         self._changes = Signals[None]()
 
     async def join(self, code: Code, name: str) -> bytes:

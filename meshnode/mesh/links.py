@@ -15,6 +15,7 @@ from meshnode.net.link import Link
 from meshnode.runtime.owner import Controls
 from meshnode.runtime.world import World
 from meshnode.store import machines
+from meshnode.store.database import Database
 from meshnode.store.machines import PeerUptime
 from meshnode.thin.errors import Refused
 
@@ -34,13 +35,16 @@ class _Progress:
     weight: int = 0  # what those records count against the limit
 
 
+@dataclass(eq=False, repr=False)
 class Links:
     """The links to other members. Each starts with an exchange of membership records, before any mail."""
 
-    def __init__(self, world: World, dispatcher: "Dispatcher", members: Members) -> None:
-        self._dispatcher = dispatcher
-        self._members = members
-        self._run = world.random.randbytes(16)  # tells this process from a restart or a clone
+    _world: World
+    _dispatcher: "Dispatcher"
+    _members: Members
+
+    def __post_init__(self) -> None:
+        self._run = self._world.random.randbytes(16)  # tells this process from a restart or a clone
         self._links: dict[bytes, dict[Link, _Progress]] = {}  # oldest first
 
     def to(self, machine: bytes) -> Link | None:
@@ -146,15 +150,17 @@ def _send_records(link: Link, records: Iterable[Record]) -> None:
         link.send(frame)
 
 
+@dataclass(eq=False, repr=False)
 class OutsideLinks:
     """The links to our guests and hosts. They carry mail, and what a host says of the agents that it shares."""
 
-    def __init__(self, dispatcher: "Dispatcher", controls: Controls, contacts: Contacts, directory: Directory) -> None:
+    _dispatcher: "Dispatcher"
+    _controls: Controls
+    _contacts: Contacts
+    _directory: Directory
+
+    def __post_init__(self) -> None:
         self.all: list[Link] = []  # oldest first
-        self._dispatcher = dispatcher
-        self._controls = controls
-        self._contacts = contacts
-        self._directory = directory
 
     def to(self, machine: bytes, side: Side | None = None) -> Link | None:
         found = (link for link in reversed(self.all) if link.peer == machine and side in (None, link.principal))
@@ -187,13 +193,16 @@ class OutsideLinks:
         await self._dispatcher.announcements[type(frame)](link, frame)
 
 
+@dataclass(eq=False, repr=False)
 class PeerUptimes:
     """Counts how long each member has been linked to this machine, and when it last was. This ranks the relays."""
 
-    def __init__(self, world: World, links: Links) -> None:
-        self._database = world.database
-        self._links = links
-        self._clock = world.clock
+    _world: World
+    _database: Database
+    _links: Links
+
+    def __post_init__(self) -> None:
+        self._clock = self._world.clock
         self._machines: dict[bytes, PeerUptime] = {}
         self._counted_to: dict[bytes, float] = {}
 

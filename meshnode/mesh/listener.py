@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -35,24 +36,18 @@ log = logging.getLogger(__name__)
 Stay = Callable[[], Awaitable[None]]  # runs a link until it ends
 
 
+@dataclass(eq=False, repr=False)
 class Listener:
     """Finds out who has connected, while limiting the time and bytes that a stranger can use."""
 
-    def __init__(
-        self,
-        world: World,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        members: Members,
-        links: Links,
-        disputes: Disputes,
-    ) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._members = members
-        self._links = links
-        self._disputes = disputes
+    _world: World
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _members: Members
+    _links: Links
+    _disputes: Disputes
+
+    def __post_init__(self) -> None:
         self._strangers: dict[anyio.CancelScope, str] = {}  # each with its host, oldest first
 
     async def answer(self, connection: ByteStream) -> None:

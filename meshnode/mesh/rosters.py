@@ -7,6 +7,7 @@ machine, since they may need its addresses to make one.
 import itertools
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
@@ -30,37 +31,28 @@ if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Rosters:
     """Sends this machine's roster when it changes, and keeps the latest roster of every other machine."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        members: Members,
-        contacts: Contacts,
-        directory: Directory,
-        links: Links,
-        routes: Routes,
-        dialler: Dialler,
-        own_agents: Callable[[], list[Profile]],
-    ) -> None:
-        self._world = world
-        self._dispatcher = dispatcher
-        self._members = members
-        self._contacts = contacts
-        self._directory = directory
-        self._links = links
-        self._routes = routes
-        self._dialler = dialler
-        self._own_agents = own_agents
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _contacts: Contacts
+    _directory: Directory
+    _links: Links
+    _routes: Routes
+    _dialler: Dialler
+    _own_agents: Callable[[], list[Profile]]
+
+    def __post_init__(self) -> None:
         self._known: dict[bytes, tuple[Roster, Signed]] = {}
         self._serials = itertools.count()
-        self._announcing = Job(tasks, self._announce, gather=limits.ROSTER_DELAY)
+        self._announcing = Job(self._tasks, self._announce, gather=limits.ROSTER_DELAY)
         self._unintroduced: dict[Link, None] = {}  # new links that have not been sent the other machines' rosters
         self._unpassed: set[bytes] = set()  # machines whose new roster has not been passed on
-        self._passing_on = Job(tasks, self._pass_on_the_rest, gather=limits.INTRODUCTION_DELAY)
+        self._passing_on = Job(self._tasks, self._pass_on_the_rest, gather=limits.INTRODUCTION_DELAY)
 
     async def load(self) -> None:
         # Counted from the number of starts, so that serials rise whatever the clock does.

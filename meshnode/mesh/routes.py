@@ -6,6 +6,7 @@ that each knows its bridges.
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import anyio
@@ -27,26 +28,22 @@ if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Routes:
     """Sends requests by the best route, and serves or passes on those that arrive."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        members: Members,
-        links: Links,
-        outside_links: OutsideLinks,
-    ) -> None:
-        self._dispatcher = dispatcher
-        self._members = members
-        self._links = links
-        self._outside_links = outside_links
-        self._random = world.random
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _links: Links
+    _outside_links: OutsideLinks
+
+    def __post_init__(self) -> None:
+        self._random = self._world.random
         self._reach: dict[Link, set[bytes]] = {}
         self._untold: set[bytes] = set()  # machines whose link has opened or closed since we last told our peers
-        self._telling = Job(tasks, self._tell_peers, gather=limits.REACH_DELAY)
+        self._telling = Job(self._tasks, self._tell_peers, gather=limits.REACH_DELAY)
 
     def exists(self, machine: bytes) -> bool:
         """Return whether a request can reach a machine now."""
@@ -142,27 +139,20 @@ class Routes:
                 self._dispatcher.route_changed(machine)
 
 
+@dataclass(eq=False, repr=False)
 class Paths:
     """Measures by which path each machine is reached, and how fast, while someone is watching."""
 
-    def __init__(
-        self,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        members: Members,
-        directory: Directory,
-        links: Links,
-        outside_links: OutsideLinks,
-        routes: Routes,
-    ) -> None:
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _members: Members
+    _directory: Directory
+    _links: Links
+    _outside_links: OutsideLinks
+    _routes: Routes
+
+    def __post_init__(self) -> None:
         self.round_trips: dict[bytes, float] = {}  # in seconds
-        self._tasks = tasks
-        self._dispatcher = dispatcher
-        self._members = members
-        self._directory = directory
-        self._links = links
-        self._outside_links = outside_links
-        self._routes = routes
         self._tried_at: dict[bytes, float] = {}
 
     def kind(self, machine: bytes) -> str | None:

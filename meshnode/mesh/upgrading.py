@@ -1,5 +1,7 @@
 """Lets members compare their versions and clocks, and fetch each other's code for `meshnode upgrade`."""
 
+from dataclasses import dataclass
+
 from meshnode import __version__
 from meshnode.core.wording import explain
 from meshnode.mesh.members import Members
@@ -14,13 +16,13 @@ def own_vitals(world: World) -> Vitals:
     return Vitals(clock=max(0, round(world.clock.wall())), version=__version__, code=code)
 
 
+@dataclass(eq=False, repr=False)
 class Upgrader:
     """Tells members which version this node runs, hands them its code, and fetches theirs."""
 
-    def __init__(self, world: World, members: Members, routes: Routes) -> None:
-        self._world = world
-        self._members = members
-        self._routes = routes
+    _world: World
+    _members: Members
+    _routes: Routes
 
     async def fetch(self, machine: bytes) -> PackedCode:
         """Return the code that a full member runs. It needs a direct link."""

@@ -61,254 +61,183 @@ from meshnode.store.search import SearchIndex
 class Node:
     """One running machine, in whatever world it is given: the real one, or the simulator's.
 
-    A part calls the parts that its constructor was given. It reaches later ones only through the `Dispatcher`.
+    A part is a dataclass whose fields are the earlier parts that it calls. It reaches later ones only through the
+    `Dispatcher`.
     """
 
     def __init__(
-        self, world: World, tasks: TaskGroup, identity: Identity, membership: Membership, uptime: float
+        self, world: World, tasks: TaskGroup, identity: Identity, membership: Membership, uptime_so_far: float
     ) -> None:
         self.world = world
         self.tasks = tasks
         self.dispatcher = dispatcher = Dispatcher(self)
+        database = world.database
 
         # State
-        self.uptime = Uptime(world.clock, uptime)
-        self.activity = Activity(world.database)
-        self.turns = Turns()
+        self.uptime = uptime = Uptime(world.clock, uptime_so_far)
+        self.activity = Activity(database)
+        self.turns = turns = Turns()
         self.chains = Chains()
-        self.journal = Journal(world, tasks)
-        self.controls = Controls(world, dispatcher, self.journal)
-        self.members = Members(world, dispatcher, self.journal, identity, membership)
-        self.contacts = Contacts(world, dispatcher, self.members)
-        self.directory = Directory(self.members, self.contacts)
-        self.mailboxes = Mailboxes(world, dispatcher)
-        self.readers = Readers(dispatcher)
-        self.sessions = Sessions(world, tasks, dispatcher, self.controls, self.mailboxes)
-        self.wakers = Wakers(
-            world, tasks, dispatcher, self.journal, self.controls, self.turns, self.readers, self.sessions
-        )
-        self.daemons = DaemonWatch(world, tasks, self.sessions, self.wakers)
-        self.grants = Grants(world, tasks, dispatcher, self.journal, self.contacts, self.mailboxes, self.sessions)
-        self.alerts = Alerts(world, tasks, dispatcher)
+        self.journal = journal = Journal(world, tasks)
+        self.controls = controls = Controls(world, dispatcher, journal)
+        self.members = members = Members(world, dispatcher, journal, identity, membership)
+        self.contacts = contacts = Contacts(database, dispatcher, members)
+        self.directory = directory = Directory(members, contacts)
+        self.mailboxes = mailboxes = Mailboxes(world, dispatcher)
+        self.readers = readers = Readers(dispatcher)
+        self.sessions = sessions = Sessions(world, tasks, dispatcher, controls, mailboxes)
+        self.wakers = wakers = Wakers(world, tasks, dispatcher, journal, controls, turns, readers, sessions)
+        self.daemons = DaemonWatch(world, tasks, sessions, wakers)
+        self.grants = grants = Grants(world, database, tasks, dispatcher, journal, contacts, mailboxes, sessions)
+        self.alerts = alerts = Alerts(world, database, tasks, dispatcher)
 
         # What that state allows, and what others are told of it
-        self.policy = Policy(
-            world,
-            self.controls,
-            self.members,
-            self.contacts,
-            self.directory,
-            self.mailboxes,
-            self.readers,
-            self.sessions,
-            self.wakers,
-            self.grants,
-            self.alerts,
+        self.policy = policy = Policy(
+            world, controls, members, contacts, directory, mailboxes, readers, sessions, wakers, grants, alerts
         )
-        self.profiles = Profiles(
-            world, dispatcher, self.mailboxes, self.readers, self.sessions, self.grants, self.policy
-        )
+        self.profiles = profiles = Profiles(world, dispatcher, mailboxes, readers, sessions, grants, policy)
 
         # The mesh
-        self.links = Links(world, dispatcher, self.members)
-        self.outside_links = OutsideLinks(dispatcher, self.controls, self.contacts, self.directory)
-        self.peer_uptimes = PeerUptimes(world, self.links)
-        self.routes = Routes(world, tasks, dispatcher, self.members, self.links, self.outside_links)
-        self.paths = Paths(tasks, dispatcher, self.members, self.directory, self.links, self.outside_links, self.routes)
-        self.disputes = Disputes(world, tasks, dispatcher, self.members)
-        self.clones = Clones(tasks, dispatcher, self.members, self.links)
-        self.alarms = Alarms(dispatcher, self.members, self.disputes, self.clones)
-        self.hints = Hints(world, self.members)
-        self.dialler = Dialler(world, tasks, self.members, self.hints, self.links, self.disputes)
-        self.listener = Listener(world, dispatcher, self.journal, self.members, self.links, self.disputes)
-        self.rosters = Rosters(
-            world,
-            tasks,
-            dispatcher,
-            self.members,
-            self.contacts,
-            self.directory,
-            self.links,
-            self.routes,
-            self.dialler,
-            self.profiles.everyone,
+        self.links = links = Links(world, dispatcher, members)
+        self.outside_links = outside_links = OutsideLinks(dispatcher, controls, contacts, directory)
+        self.peer_uptimes = peer_uptimes = PeerUptimes(world, database, links)
+        self.routes = routes = Routes(world, tasks, dispatcher, members, links, outside_links)
+        self.paths = Paths(tasks, dispatcher, members, directory, links, outside_links, routes)
+        self.disputes = disputes = Disputes(world, tasks, dispatcher, members)
+        self.clones = clones = Clones(tasks, dispatcher, members, links)
+        self.alarms = Alarms(dispatcher, members, disputes, clones)
+        self.hints = hints = Hints(database, members)
+        self.dialler = dialler = Dialler(world, database, tasks, members, hints, links, disputes)
+        self.listener = Listener(world, dispatcher, journal, members, links, disputes)
+        self.rosters = rosters = Rosters(
+            world, tasks, dispatcher, members, contacts, directory, links, routes, dialler, profiles.everyone
         )
-        self.discovery = Discovery(world, tasks, self.members, self.hints, self.links, self.dialler)
-        self.inviter = Inviter(world, self.controls, self.members)
-        self.joiner = Joiner(world, self.members, self.links, self.routes, self.dialler, self.discovery)
-        self.upgrader = Upgrader(world, self.members, self.routes)
+        self.discovery = discovery = Discovery(world, tasks, members, hints, links, dialler)
+        self.inviter = inviter = Inviter(world, controls, members)
+        self.joiner = Joiner(world, members, links, routes, dialler, discovery)
+        self.upgrader = Upgrader(world, members, routes)
 
         # Mail
-        self.transit = Transit(world, self.uptime, self.members, self.directory, self.routes, self.rosters)
-        self.postmaster = Postmaster(world, tasks, dispatcher, self.members, self.transit)
-        self.reminders = Reminders(world, tasks, dispatcher, self.transit, self.postmaster)
-        self.holds = Holds(world, dispatcher, self.journal, self.turns, self.policy, self.postmaster)
-        self.approvals = Approvals(world, tasks, dispatcher, self.journal, self.uptime, self.directory, self.postmaster)
-        self.attachment_sender = AttachmentSender(world, dispatcher, self.routes, self.transit, self.postmaster)
-        self.attachment_receiver = AttachmentReceiver(
-            world, tasks, self.uptime, self.members, self.directory, self.policy
+        self.transit = transit = Transit(world, uptime, members, directory, routes, rosters)
+        self.postmaster = postmaster = Postmaster(world, tasks, dispatcher, members, transit)
+        self.reminders = reminders = Reminders(world, database, tasks, dispatcher, transit, postmaster)
+        self.holds = holds = Holds(world, database, dispatcher, journal, turns, policy, postmaster)
+        self.approvals = approvals = Approvals(
+            world, database, tasks, dispatcher, journal, uptime, directory, postmaster
         )
-        self.receipt_receiver = ReceiptReceiver(
-            world, dispatcher, self.uptime, self.members, self.directory, self.postmaster
+        self.attachment_sender = attachment_sender = AttachmentSender(world, dispatcher, routes, transit, postmaster)
+        self.attachment_receiver = attachment_receiver = AttachmentReceiver(
+            world, database, tasks, uptime, members, directory, policy
         )
-        self.receipt_sender = ReceiptSender(
-            world,
-            tasks,
-            self.members,
-            self.directory,
-            self.policy,
-            self.links,
-            self.peer_uptimes,
-            self.routes,
-            self.receipt_receiver,
+        self.receipt_receiver = receipt_receiver = ReceiptReceiver(
+            world, dispatcher, uptime, members, directory, postmaster
         )
-        self.relays = Relays(
-            world,
-            tasks,
-            self.members,
-            self.links,
-            self.peer_uptimes,
-            self.routes,
-            self.dialler,
-            self.transit,
-            self.attachment_sender,
+        self.receipt_sender = receipt_sender = ReceiptSender(
+            database, tasks, members, directory, policy, links, peer_uptimes, routes, receipt_receiver
+        )
+        self.relays = relays = Relays(
+            world, database, tasks, members, links, peer_uptimes, routes, dialler, transit, attachment_sender
         )
         self.relay_service = RelayService(
-            world,
-            tasks,
-            dispatcher,
-            self.uptime,
-            self.members,
-            self.routes,
-            self.attachment_receiver,
-            self.receipt_receiver,
+            world, database, tasks, dispatcher, uptime, members, routes, attachment_receiver, receipt_receiver
         )
-        self.outbox = Outbox(
+        self.outbox = outbox = Outbox(
             world,
+            database,
             dispatcher,
-            self.uptime,
-            self.members,
-            self.directory,
-            self.policy,
-            self.peer_uptimes,
-            self.routes,
-            self.dialler,
-            self.transit,
-            self.reminders,
-            self.approvals,
-            self.attachment_receiver,
+            uptime,
+            members,
+            directory,
+            policy,
+            peer_uptimes,
+            routes,
+            dialler,
+            transit,
+            reminders,
+            approvals,
+            attachment_receiver,
         )
         self.courier = Courier(
-            world,
-            tasks,
-            self.uptime,
-            self.directory,
-            self.routes,
-            self.transit,
-            self.attachment_sender,
-            self.receipt_receiver,
-            self.relays,
+            database, tasks, uptime, directory, routes, transit, attachment_sender, receipt_receiver, relays
         )
-        self.filing = Filing(world, self.journal, self.turns, self.policy, self.profiles, self.postmaster)
+        self.filing = filing = Filing(world, journal, turns, policy, profiles, postmaster)
         self.receiver = Receiver(
             world,
+            database,
             dispatcher,
-            self.journal,
-            self.members,
-            self.directory,
-            self.policy,
-            self.attachment_receiver,
-            self.receipt_sender,
-            self.filing,
+            journal,
+            members,
+            directory,
+            policy,
+            attachment_receiver,
+            receipt_sender,
+            filing,
         )
-        self.inbox = Inbox(world, tasks, dispatcher, self.readers, self.wakers, self.policy, self.holds)
-        self.search_index = SearchIndex(world.files.search_index, world.database)
+        self.inbox = inbox = Inbox(world, database, tasks, dispatcher, readers, wakers, policy, holds)
+        self.search_index = search_index = SearchIndex(world.files.search_index, database)
         self.expiry = Expiry(
-            world,
-            tasks,
-            dispatcher,
-            self.uptime,
-            self.members,
-            self.directory,
-            self.peer_uptimes,
-            self.postmaster,
-            self.relays,
+            world, database, tasks, dispatcher, uptime, members, directory, peer_uptimes, postmaster, relays
         )
-        self.retention = Retention(world, tasks, self.attachment_receiver, self.search_index)
-        self.losses = Losses(world, tasks, dispatcher, self.uptime, self.members, self.directory, self.postmaster)
+        self.retention = Retention(world, database, tasks, attachment_receiver, search_index)
+        self.losses = Losses(database, tasks, dispatcher, uptime, members, directory, postmaster)
 
         # Claims, sharing and hosting
-        self.claim_channel = ClaimChannel(world, dispatcher, self.members, self.routes)
-        self.claim_decider = ClaimDecider(world, tasks, self.members, self.routes, self.claim_channel)
+        self.claim_channel = claim_channel = ClaimChannel(world, dispatcher, members, routes)
+        self.claim_decider = ClaimDecider(world, database, tasks, members, routes, claim_channel)
         self.claim_requester = ClaimRequester(
-            world, tasks, dispatcher, self.members, self.sessions, self.routes, self.postmaster, self.claim_channel
+            database, tasks, dispatcher, members, sessions, routes, postmaster, claim_channel
         )
-        self.shares = Shares(
-            world,
-            tasks,
-            self.journal,
-            self.controls,
-            self.members,
-            self.contacts,
-            self.directory,
-            self.policy,
-            self.outside_links,
-            self.holds,
+        self.shares = shares = Shares(
+            world, database, tasks, journal, controls, members, contacts, directory, policy, outside_links, holds
         )
         self.as_host = HostSide(
             world,
+            database,
             tasks,
             dispatcher,
-            self.journal,
-            self.controls,
-            self.members,
-            self.contacts,
-            self.directory,
-            self.mailboxes,
-            self.profiles,
-            self.outside_links,
-            self.postmaster,
-            self.shares,
+            journal,
+            controls,
+            members,
+            contacts,
+            directory,
+            mailboxes,
+            profiles,
+            outside_links,
+            postmaster,
+            shares,
         )
         self.as_guest = GuestSide(
             world,
             tasks,
             dispatcher,
-            self.journal,
-            self.controls,
-            self.members,
-            self.contacts,
-            self.directory,
-            self.readers,
-            self.outside_links,
-            self.postmaster,
+            journal,
+            controls,
+            members,
+            contacts,
+            directory,
+            readers,
+            outside_links,
+            postmaster,
         )
-        self.one_offs = OneOffLinks(world, tasks, dispatcher, self.journal, self.controls, self.postmaster, self.inbox)
-        self.http_server = HttpServer(world, self.journal, self.inviter, self.one_offs)
-        self.supervisor = RunSupervisor(
-            world,
-            dispatcher,
-            self.journal,
-            self.members,
-            self.directory,
-            self.sessions,
-            self.grants,
-            self.postmaster,
-            self.outbox,
+        self.one_offs = one_offs = OneOffLinks(world, database, tasks, dispatcher, journal, controls, postmaster, inbox)
+        self.http_server = HttpServer(database, journal, inviter, one_offs)
+        self.supervisor = supervisor = RunSupervisor(
+            world, database, dispatcher, journal, members, directory, sessions, grants, postmaster, outbox
         )
         self.scheduler = Scheduler(
             world,
+            database,
             tasks,
             dispatcher,
-            self.journal,
-            self.controls,
-            self.turns,
-            self.readers,
-            self.sessions,
-            self.grants,
-            self.policy,
-            self.holds,
-            self.supervisor,
+            journal,
+            controls,
+            turns,
+            readers,
+            sessions,
+            grants,
+            policy,
+            holds,
+            supervisor,
         )
 
     async def load(self) -> None:

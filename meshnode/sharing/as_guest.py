@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -36,35 +37,25 @@ if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class GuestSide:
     """Acts as the guest in sharing: previews a share's link, pairs with its host, and keeps a link to each host."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        controls: Controls,
-        members: Members,
-        contacts: Contacts,
-        directory: Directory,
-        readers: Readers,
-        outside_links: OutsideLinks,
-        postmaster: Postmaster,
-    ) -> None:
+    _world: World
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _controls: Controls
+    _members: Members
+    _contacts: Contacts
+    _directory: Directory
+    _readers: Readers
+    _outside_links: OutsideLinks
+    _postmaster: Postmaster
+
+    def __post_init__(self) -> None:
         self.news = Signals[bytes]()  # notified when a host's status is set, by the host's key
-        self._world = world
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._controls = controls
-        self._members = members
-        self._contacts = contacts
-        self._directory = directory
-        self._readers = readers
-        self._outside_links = outside_links
-        self._postmaster = postmaster
-        self._calling = Jobs(tasks, self._keep_linked)
+        self._calling = Jobs(self._tasks, self._keep_linked)
 
     def start(self) -> None:
         """Dial every host, and test the links that are open. This is called again when the network changes."""

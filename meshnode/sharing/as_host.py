@@ -3,6 +3,7 @@
 import hmac
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
@@ -29,47 +30,36 @@ from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
 from meshnode.sharing.shares import Shares
 from meshnode.store import inbox, outbound
+from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class HostSide:
     """Acts as the host in sharing: pairs with whoever shows a link, lets guests in, and tells them what is shared."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        controls: Controls,
-        members: Members,
-        contacts: Contacts,
-        directory: Directory,
-        mailboxes: Mailboxes,
-        profiles: Profiles,
-        outside_links: OutsideLinks,
-        postmaster: Postmaster,
-        shares: Shares,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._controls = controls
-        self._members = members
-        self._contacts = contacts
-        self._directory = directory
-        self._mailboxes = mailboxes
-        self._profiles = profiles
-        self._outside_links = outside_links
-        self._postmaster = postmaster
-        self._shares = shares
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _controls: Controls
+    _members: Members
+    _contacts: Contacts
+    _directory: Directory
+    _mailboxes: Mailboxes
+    _profiles: Profiles
+    _outside_links: OutsideLinks
+    _postmaster: Postmaster
+    _shares: Shares
+
+    def __post_init__(self) -> None:
         self._pairings: dict[bytes, Rate] = defaultdict(partial(Rate, limits.PAIRINGS_PER_HOUR))  # by share
         self._told: dict[Link, Offer] = {}  # the last offer sent on each link
-        self._telling = Job(tasks, self._tell_guests, gather=limits.ROSTER_DELAY)
+        self._telling = Job(self._tasks, self._tell_guests, gather=limits.ROSTER_DELAY)
 
     def tell_guests_soon(self) -> None:
         """Send a new offer shortly to each connected guest for whom something has changed."""

@@ -6,6 +6,7 @@ are lifted only for the download that spends a link, and for one answer to it at
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import anyio
@@ -17,24 +18,26 @@ from meshnode.core import limits
 from meshnode.mesh.joining import Inviter
 from meshnode.net.streams import BROKEN
 from meshnode.runtime.owner import Journal
-from meshnode.runtime.world import World
 from meshnode.sharing import one_off_links
 from meshnode.sharing.one_off_links import OneOffLinks, link_id
 from meshnode.store import oneoffs
+from meshnode.store.database import Database
 from meshnode.store.oneoffs import OneOff
 from meshnode.thin.errors import Refused
 
 Trust = Callable[[], None]  # lifts the listener's limits for this connection
 
 
+@dataclass(eq=False, repr=False)
 class HttpServer:
     """Serves curl: the reader of a one-off link, or the download of an invite."""
 
-    def __init__(self, world: World, journal: Journal, inviter: Inviter, one_offs: OneOffLinks) -> None:
-        self._database = world.database
-        self._journal = journal
-        self._inviter = inviter
-        self._one_offs = one_offs
+    _database: Database
+    _journal: Journal
+    _inviter: Inviter
+    _one_offs: OneOffLinks
+
+    def __post_init__(self) -> None:
         self._being_answered: set[bytes] = set()
 
     async def serve(self, stream: ByteStream, trust: Trust) -> None:

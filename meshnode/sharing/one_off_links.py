@@ -7,7 +7,7 @@ and that answer becomes mail from a guest to the agent that made the link.
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, BinaryIO
@@ -30,6 +30,7 @@ from meshnode.runtime.jobs import Job, Signal, Signals
 from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
 from meshnode.store import inbox, mailboxes, oneoffs, totals
+from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.oneoffs import OneOff, Snapshot, Standing
 from meshnode.thin.errors import Refused
@@ -60,31 +61,25 @@ _WORDS = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class OneOffLinks:
     """Makes, opens, revokes and expires one-off links. Their content is on disk only while a link to it is open."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        dispatcher: "Dispatcher",
-        journal: Journal,
-        controls: Controls,
-        postmaster: Postmaster,
-        inbox: Inbox,
-    ) -> None:
-        self.snapshots = world.snapshots
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _dispatcher: "Dispatcher"
+    _journal: Journal
+    _controls: Controls
+    _postmaster: Postmaster
+    _inbox: Inbox
+
+    def __post_init__(self) -> None:
+        self.snapshots = self._world.snapshots
         self.changed = Signals[bytes]()  # by link, when it is opened or revoked
-        self._world = world
-        self._database = world.database
-        self._dispatcher = dispatcher
-        self._journal = journal
-        self._controls = controls
-        self._postmaster = postmaster
-        self._inbox = inbox
         self._lock = anyio.Lock()  # keeps the stored links and the copies of their content in step
         self._look_again = Signal()
-        self._expiring = Job(tasks, self._expire_for_ever)
+        self._expiring = Job(self._tasks, self._expire_for_ever)
 
     def start(self) -> None:
         self._expiring.poke()

@@ -1,6 +1,7 @@
 """Keeps the owner's shares. A share names the agents that guests may write to, and has a link that they pair with."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
@@ -23,39 +24,31 @@ from meshnode.runtime.jobs import Job
 from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
 from meshnode.store import inbox
+from meshnode.store.database import Database
 from meshnode.thin.errors import Refused
 
 _NO_LOCK = bytes(32)  # in a new share that has no link yet, and is not stored
 
 
+@dataclass(eq=False, repr=False)
 class Shares:
     """Makes, changes and ends shares, confirms their guests, and lets idle guests lapse."""
 
-    def __init__(
-        self,
-        world: World,
-        tasks: TaskGroup,
-        journal: Journal,
-        controls: Controls,
-        members: Members,
-        contacts: Contacts,
-        directory: Directory,
-        policy: Policy,
-        outside_links: OutsideLinks,
-        holds: Holds,
-    ) -> None:
-        self._world = world
-        self._database = world.database
-        self._journal = journal
-        self._controls = controls
-        self._members = members
-        self._contacts = contacts
-        self._directory = directory
-        self._policy = policy
-        self._outside_links = outside_links
-        self._holds = holds
-        self._lapsing = Job(tasks, self._lapse_while_any)
-        self._tidying = Job(tasks, self._drop_stale_instructions)
+    _world: World
+    _database: Database
+    _tasks: TaskGroup
+    _journal: Journal
+    _controls: Controls
+    _members: Members
+    _contacts: Contacts
+    _directory: Directory
+    _policy: Policy
+    _outside_links: OutsideLinks
+    _holds: Holds
+
+    def __post_init__(self) -> None:
+        self._lapsing = Job(self._tasks, self._lapse_while_any)
+        self._tidying = Job(self._tasks, self._drop_stale_instructions)
 
     def start(self) -> None:
         self._lapsing.poke()
