@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from meshnode.clients import registry
 from meshnode.clients.connecting import without_aliases
 from meshnode.core.wording import Check
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.home import Home
 
 NOT_PRE_ALLOWED = "doesn't pre-allow the meshnode tools, so a woken session may stop to ask"

@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from meshnode.errors import Refused
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.tools import TOOLS
 

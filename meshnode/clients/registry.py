@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Protocol, cast
 
 from meshnode.core.daemons import ClientDaemons
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.home import Home
 
 Agrees = Callable[[str], bool]  # asks the owner a question, and only once however many folders raise it

@@ -7,8 +7,8 @@ import os
 import sys
 import time
 
+from meshnode.errors import Refused
 from meshnode.thin import hooks
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.hooks import Json, suppress
 
@@ -226,6 +226,7 @@ def managed_settings() -> list[str]:
 
 
 def _could_bypass(pid: int, config_dir: str, project: str) -> bool:
+    """Tell whether the session's command line or settings let it bypass permissions. If they are hidden, it may."""
     if not (words := hooks.arguments_of(pid)):
         return True
     settings = [

@@ -5,8 +5,8 @@ Codex's daemon wakes an idle session. Where there is no daemon, this hook keeps 
 
 import os
 
+from meshnode.errors import Refused
 from meshnode.thin import hooks
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.hooks import Json, suppress
 
@@ -108,6 +108,7 @@ def permission_mode(event: Json) -> str:
 
 
 def _latest_turn(transcript: str) -> Json:
+    """Return the settings of the last turn in a transcript. It is searched from its end, since it can be large."""
     import mmap
 
     with open(transcript, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:

@@ -10,8 +10,8 @@ import os
 import sys
 import time
 
+from meshnode.errors import Refused
 from meshnode.thin import files, hooks
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.hooks import WAKE_LINE, Json, suppress
 
@@ -105,6 +105,7 @@ class _Hook:
         self._origin = _origin(event["session_id"])
 
     def session_start(self) -> Json | None:
+        """Note whether the session can be woken, report it to the node, and greet the user."""
         if self._event.get("source") != "clear":  # the client reads its settings only as it starts
             self._notes.update(wakes=_session_can_be_woken(self._event["cwd"]))
         self._notes.update(asks=0)
@@ -118,6 +119,7 @@ class _Hook:
         return {"systemMessage": hooks.greeting(session)}
 
     def before_turn(self) -> Json | None:
+        """Report a prompt. Tell the model how much is unread, and ask it to start the waiter if there is none."""
         prompt, lines = self._event["prompt"], []
         is_for_waiter = prompt == self._arm_line()
         is_ours = is_for_waiter or WAKE_LINE in prompt

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 
 class Home:

@@ -10,7 +10,7 @@ import os
 import sys
 
 from meshnode import __version__
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.home import Home
 
 TYPE_CHECKING = False

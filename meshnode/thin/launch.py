@@ -7,8 +7,8 @@ import os
 import sys
 import time
 
+from meshnode.errors import Refused
 from meshnode.thin.clients import without_client_variables
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 TYPE_CHECKING = False

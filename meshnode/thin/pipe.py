@@ -12,9 +12,9 @@ import threading
 import time
 
 from meshnode import __version__
+from meshnode.errors import Refused
 from meshnode.thin.clients import all_hooks
 from meshnode.thin.control import LINE_BYTES, MAYBE_SENT, Connection
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.hooks import Json, suppress
 from meshnode.thin.launch import connect_or_start
@@ -117,6 +117,7 @@ class Pipe:
             self._cancel(json.dumps(message["params"].get("requestId")))
 
     def _request(self, request: Json) -> None:
+        """Answer an opening request here, and pass any other to the node."""
         if answer := opening_answer(request["method"], request["params"]):
             self._respond(request["id"], answer)
             self._note_opening(request)
@@ -247,6 +248,7 @@ def read_messages(line: bytes) -> list[Json]:
 
 
 def _checked(message: object) -> Json:
+    """Return a request or a notification in full form, `{}` for a response, and an error response for all else."""
     if not isinstance(message, dict):
         return _error(None, _INVALID_REQUEST, "A message is one JSON object.")
     if "method" not in message:

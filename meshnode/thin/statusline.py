@@ -6,9 +6,9 @@ It never starts the node, and it leaves standard input to the user's own command
 import os
 import sys
 
+from meshnode.errors import Refused
 from meshnode.thin import hooks
 from meshnode.thin.clients import status_line_conversation
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 _ANSWER_SECONDS = 0.5  # the user's own line waits for ours

@@ -20,8 +20,8 @@ from meshnode.clients.claude import plugin
 from meshnode.clients.connecting import Record, Records, UsersFile, config_dirs, program_on_path
 from meshnode.clients.registry import Agrees, Connected, require_program
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.thin import claude_hooks
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 TITLE = claude_hooks.TITLE
@@ -84,6 +84,8 @@ def _is_account(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class ClaudeRecord(Record):
+    """What `connect` remembers of one config folder of Claude Code."""
+
     settings_before: str | None  # the text of settings.json before the first `connect`
     rules: list[str] = field(default_factory=list)  # the allow rules that we have added
 
@@ -186,6 +188,7 @@ class PluginCommands:
         return next((entry for entry in entries if entry.get(field) == value), None)
 
     def run(self, *arguments: str) -> str:
+        """Run `claude plugin` with these arguments, and return its output. Refuse with `client_failed` if it fails."""
         command = f"`claude plugin {' '.join(arguments[:2])}` for {self._config_dir}"
         try:
             return subprocess.run(

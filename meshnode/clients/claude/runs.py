@@ -9,8 +9,8 @@ from pathlib import Path
 from meshnode.clients.claude import plugin
 from meshnode.clients.claude.connect import SettingsFile, usual_config_dir
 from meshnode.clients.runs import Access, Ending, Launch, Order, complaint, json_lines
+from meshnode.errors import Refused
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 
 _READING = "Read,Grep,Glob"
 _LIMITS = {
@@ -58,6 +58,7 @@ def ending(output: str, errors: str) -> Ending:
 
 
 def _launch(order: Order, options: list[str], environment: dict[str, str]) -> Launch:
+    """Build what headless and interactive runs share: the limits on access, the account and the conversation."""
     owners = _settings(order).read()
     settings = {name: owners[name] for name in _ACCOUNT_SETTINGS if name in owners}
     settings["permissions"] = {"allow": [f"mcp__{plugin.NAME}"]}

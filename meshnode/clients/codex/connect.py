@@ -19,9 +19,9 @@ from meshnode.clients.codex.toml_text import TomlText
 from meshnode.clients.connecting import UsersFile, config_dirs, program_on_path
 from meshnode.clients.registry import Agrees, Connected, require_program
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.thin import codex_hooks
 from meshnode.thin.codex_hooks import EVENTS
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.hooks import URGENT_HOOK_TIMEOUT
 from meshnode.thin.launch import thin_command
@@ -74,6 +74,7 @@ _TIMEOUTS = {
 
 
 def connect(home: Home, config_dir: Path, agrees: Agrees) -> Connected:
+    """Add our entries, then ask the owner whether to mark the hooks as reviewed, and whether mail may wake."""
     account = Account(home, config_dir)
     hooks = account.install()
     trusted = all(map(is_trusted, hooks))

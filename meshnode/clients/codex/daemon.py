@@ -24,8 +24,8 @@ from meshnode.clients.codex.installation import INTRODUCTION, RECORDS, SERVER, m
 from meshnode.core import limits
 from meshnode.core.addresses import agent_name
 from meshnode.core.daemons import Holder, OpenConversation
+from meshnode.errors import Refused
 from meshnode.thin.codex_hooks import WAKE_LINE
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 _ONE_OFF_COMMANDS = {"exec", "e", "review"}

@@ -21,7 +21,7 @@ from meshnode import __version__
 from meshnode.clients.connecting import Record, Records
 from meshnode.clients.runs import complaint, json_lines
 from meshnode.core import limits
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.home import Home
 
 SERVER = "meshnode"  # the name of our MCP server

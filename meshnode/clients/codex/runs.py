@@ -14,7 +14,7 @@ from meshnode.clients.codex.connect import ConfigFile, served_home, server_entry
 from meshnode.clients.codex.installation import SERVER, installed_in
 from meshnode.clients.codex.toml_text import as_value
 from meshnode.clients.runs import Access, Ending, Launch, Order, complaint, json_lines
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.files import lies_in
 
 _NOT_COMPLAINTS = ("Reading additional input", "WARNING:", "warning:")

@@ -156,6 +156,7 @@ def _descend(holder: Any, path: Path) -> Any:
 
 
 def _change(holder: Any, path: Path, value: object) -> None:
+    """Set a path in a tomlkit value, and create what is missing on the way. A value of None deletes."""
     key, *rest = path
     is_there = key < len(holder) if isinstance(key, int) else key in holder
     if rest and is_there:
@@ -172,6 +173,7 @@ def _change(holder: Any, path: Path, value: object) -> None:
 
 
 def _inline(value: Any) -> Item:
+    """Convert a value to a tomlkit item that is written on one line."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
         table.update({key: _inline(each) for key, each in value.items()})

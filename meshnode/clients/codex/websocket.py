@@ -6,7 +6,7 @@ from wsproto import ConnectionType, WSConnection, events
 from wsproto.utilities import ProtocolError
 
 from meshnode.core import limits
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 _ENDED = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError, ProtocolError)
 

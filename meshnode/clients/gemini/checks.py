@@ -12,7 +12,7 @@ from meshnode.clients.gemini import jsonc
 from meshnode.clients.gemini.connect import Account, missing_script
 from meshnode.clients.gemini.settings import NAME, SettingsFile, editable, is_whole
 from meshnode.core.wording import Check
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.gemini_hooks import system_settings
 from meshnode.thin.home import Home
 
@@ -62,6 +62,8 @@ class Checks(Inspection):
             yield self.failed("wake", "no longer has the experimental settings that let mail wake a session", cure)
 
     def _switched_off(self, path: Path, text: str) -> Iterator[Check]:
+        """Yield a fault for each setting in one file that turns off our hooks or our server."""
+
         def lists_us(*place: str) -> bool:
             return isinstance(names := jsonc.get(text, place), list) and NAME in names
 

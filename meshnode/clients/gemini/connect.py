@@ -26,8 +26,8 @@ from meshnode.clients.gemini.settings import (
     scripts_of,
 )
 from meshnode.clients.registry import Agrees, Connected
+from meshnode.errors import Refused
 from meshnode.thin import files, gemini_hooks
-from meshnode.thin.errors import Refused
 from meshnode.thin.gemini_hooks import FOLDER_NAME
 from meshnode.thin.home import Home
 from meshnode.thin.launch import thin_command
@@ -65,6 +65,7 @@ _PRIORITY = 300  # above the ban that `tools.core` implies, and below one that t
 
 
 def connect(home: Home, config_dir: Path, agrees: Agrees) -> Connected:
+    """Ask the owner about pre-allowing the tools and about wakes, unless that is agreed already, then connect."""
     if FOLDER_NAME not in (config_dir.name, config_dir.resolve().name):
         raise Refused(
             "bad_config_dir",
@@ -119,6 +120,8 @@ def find_config_dirs() -> list[Path]:
 
 @dataclass(frozen=True)
 class GeminiRecord(Record):
+    """What `connect` remembers of one config folder of Gemini CLI."""
+
     settings_before: str | None  # the text of settings.json without our entries, or None if there was no file
     settings_after: str  # the text that we last wrote
     wakes: bool  # we have turned on the experimental settings

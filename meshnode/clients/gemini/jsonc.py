@@ -60,6 +60,7 @@ def put(text: str, place: Place, value: object) -> str:
 
 
 def remove(text: str, place: Place) -> str:
+    """Remove the member at a place, with one comma. The comments around it stay."""
     bare = without_comments(text)
     entry, parent = _find(bare, place), _find(bare, place[:-1])
     if not (entry and parent):

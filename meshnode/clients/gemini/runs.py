@@ -33,9 +33,9 @@ from meshnode.clients.gemini.settings import (
     server_entry,
 )
 from meshnode.clients.runs import Access, Ending, Launch, Order, complaint, json_lines
+from meshnode.errors import Refused
 from meshnode.thin import files
 from meshnode.thin.clients import folder_names
-from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
 from meshnode.thin.gemini_hooks import FOLDER_NAME, WAKE_SETTINGS, has_wake_settings
 
@@ -124,6 +124,7 @@ def _last_words(events: list[dict[str, Any]]) -> str:
 def _launch(
     order: Order, home: "RunHome", options: list[str], settings: Settings, environment: dict[str, str]
 ) -> Launch:
+    """Write the run's home and policies, and return the command that starts the client with them."""
     if order.access == "full":
         start_in = order.folder.resolve()
         options = ["--approval-mode=yolo", *options]
