@@ -139,7 +139,7 @@ def test_an_upgrade_brings_the_wiring_up_to_date_and_keeps_it_trusted(codex):
     del released["hooks"]["state"][next(key for key in older if "pre_tool_use" in key)]
     codex.settings.write_text(tomlkit.dumps(released))
 
-    imports = "from meshnode.clients.codex.client import refresh; from meshnode.thin.home import Home"
+    imports = "from meshnode.clients.codex.connect import refresh; from meshnode.thin.home import Home"
     codex.python(imports, f"refresh(Home({codex.machine.home.path!r}))")
 
     assert tomllib.loads(codex.settings.read_text()) == sound
