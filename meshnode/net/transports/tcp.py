@@ -45,8 +45,10 @@ class Tcp(Transport):
 async def connect(endpoint: str) -> ByteStream:
     """Open a TCP connection. anyio looks up the host and tries its addresses, and our own stream takes the socket."""
     try:
-        async with await anyio.connect_tcp(*split_endpoint(endpoint)) as found:
-            connected = found.extra(SocketAttribute.raw_socket).dup()
+        found = await anyio.connect_tcp(*split_endpoint(endpoint))
+        with anyio.CancelScope(shield=True):  # a dial is often cancelled, which must not leave the socket open
+            async with found:
+                connected = found.extra(SocketAttribute.raw_socket).dup()
         return await SocketStream.take_over(connected)
     except OSError as error:
         raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
