@@ -27,13 +27,13 @@ from tests.sim.simulation import NodeError
 CATCHES = Path(__file__).with_name("catches.json")
 
 _SEND_EARLY = """
-    async def later():
-        try:
-            await self._dispatcher.commit(store)
-        except Refused:
-            return
-    self._dispatcher._node.tasks.start_soon(later)
-    return Sent(letter.id, draft.stamp, draft.from_agent, draft.recipient, name, draft.to_agent, now, draft.text)
+        async def later():
+            try:
+                await self._dispatcher.commit(store)
+            except Refused:
+                return
+        self._dispatcher._node.tasks.start_soon(later)
+        return Sent(letter.id, draft.stamp, draft.from_agent, draft.recipient, name, draft.to_agent, now, draft.text)
 """
 _RECEIPT_EARLY = """
         async def later():
