@@ -12,7 +12,7 @@ from meshnode.core.rosters import Presence
 from meshnode.net.frames import Answer, Enquiry, News, Ping, Pong, Records, framed, record_frames
 from meshnode.net.link import Link
 from tests.fuzz.targets import signed_as
-from tests.sim.by_hand import card_of, deliver, envelope, knock, verdict_on
+from tests.sim.by_hand import card_of, deliver, envelope, knock, never_answer, verdict_on
 from tests.sim.machine import new_identity
 from tests.sim.simulation import simulated
 from tests.support.refusals import refused
@@ -120,10 +120,7 @@ async def test_requests_that_hang_are_bounded_and_delay_no_other_member(sim):
     target, noisy, quiet = await sim.mesh("target", "noisy", "quiet")
     start, endings = trio.current_time(), []
 
-    async def hang(*_):
-        await trio.sleep_forever()
-
-    target.node.dispatcher.requests[Enquiry] = hang
+    never_answer(target, "enquiry")
 
     async def ask():
         try:

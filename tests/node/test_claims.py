@@ -6,7 +6,7 @@ import trio
 from meshnode import Refused
 from meshnode.core import limits
 from meshnode.core.limits import HOUR, MINUTE
-from tests.sim.by_hand import forget_request, overhear
+from tests.sim.by_hand import forget_request, never_answer, overhear
 from tests.sim.simulation import simulate, simulated
 from tests.support.refusals import refused
 
@@ -180,6 +180,16 @@ async def test_nothing_is_granted_by_a_machine_that_cannot_be_reached(sim):
 
 
 @pytest.mark.limit("RULING_WAIT")
+@simulated
+async def test_a_deciding_machine_that_is_on_but_never_answers_is_given_up(sim):
+    shelf, a = await sim.mesh("shelf", "a")
+    never_answer(shelf, "confide")
+    began = trio.current_time()
+    with refused("unreachable"):
+        await claim(a, "api")
+    assert trio.current_time() - began == pytest.approx(limits.RULING_WAIT, abs=0.5)
+
+
 @simulated
 async def test_a_grant_whose_answer_is_lost_is_given_back(sim):
     shelf, a = await sim.mesh("shelf", "a")

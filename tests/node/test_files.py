@@ -149,6 +149,16 @@ async def test_a_transfer_goes_on_from_where_a_crash_cut_it(sim, who):
 
 @pytest.mark.limit("CHUNK_BYTES")
 @simulated
+async def test_chunks_grow_to_their_limit_on_a_fast_link(sim):
+    a, _b = await sim.mesh("a", "b")
+    sizes = []
+    sim.wires.tap = lambda data: sizes.append(len(data))
+    sent = await a.send("human@b", files=[a.file("f", content(sim, 16 * limits.CHUNK_BYTES))])
+    assert sent["state"] == "delivered"
+    assert limits.CHUNK_BYTES < max(sizes) < limits.CHUNK_BYTES + limits.KIB
+
+
+@simulated
 async def test_other_mail_passes_a_file_on_a_slow_link(sim):
     a, b = await sim.mesh("a", "b")
     slow_down(sim, 2 * limits.MIB)

@@ -3,6 +3,8 @@
 Frames and requests are named by their kinds on the wire, which never change.
 """
 
+import trio
+
 from meshnode.core import limits
 from meshnode.core.envelopes import Letter, Parcel, Part, message_id, seal_letter
 from meshnode.core.membership import _Heading
@@ -52,6 +54,13 @@ def answer_with(machine, kind, fields):
         return Outcome(**fields())
 
     machine.node.dispatcher.requests[REQUESTS[kind]] = answer
+
+
+def never_answer(machine, kind):
+    async def hang(*_):
+        await trio.sleep_forever()
+
+    machine.node.dispatcher.requests[REQUESTS[kind]] = hang
 
 
 def overhear(machine, kind):

@@ -64,13 +64,13 @@ def test_only_waking_mail_from_those_named_starts_one_and_an_open_session_goes_f
 @pytest.mark.limit("FAILURE_CHARACTERS", "RUN_SECONDS")
 def test_a_failure_and_a_timeout_go_back_with_their_cause_and_the_request_is_kept(desk):
     def fail(request):
-        raise ModelFailure("credit balance is too low " * 100)
+        raise ModelFailure("the allowance is too low " * 100)
 
     host(desk, "api", script=fail)
     assert desk.json("host")["hosted"][0]["seconds"] == limits.RUN_SECONDS
     reply = ask(desk, "api", "hello", status=1)
     assert (reply["failure"], "too low" in reply["text"].lower()) == ("failed", True)
-    assert len(reply["text"]) < limits.FAILURE_CHARACTERS + 100
+    assert limits.FAILURE_CHARACTERS < len(reply["text"]) < limits.FAILURE_CHARACTERS + 100
     host(desk, "api", "--timeout", "1").answering.clear()
     assert ask(desk, "api", "again", status=1)["failure"] == "timeout"
     eventually(lambda: outcomes(desk) == ["failed", "timeout"])
