@@ -4,10 +4,9 @@ import gc
 import importlib
 
 from tests.limits import loosening
-from tests.support.preloading import import_product
 
 loosening.watch()
-import_product()
+importlib.import_module("tests.support.preloading").import_product()
 for library in ("pytest", "hypothesis.strategies", "trio.testing"):
     importlib.import_module(library)
 gc.freeze()

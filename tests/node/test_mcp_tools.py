@@ -13,6 +13,7 @@ from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION
 from meshnode.core.texts import fenced, standing_instructions
 from meshnode.node.mcp.tools import InboxArguments, Invocation
+from tests.support import warm_start
 from tests.support.pipes import PipeClient, id_in, mail_in
 from tests.support.shared_mesh import fresh_name, presence, state_of
 from tests.support.waiting import eventually
@@ -218,3 +219,12 @@ def test_a_client_with_no_hooks_can_be_launched_detached(machine):
     client = PipeClient(alone, "api").initialize()
     assert "detached" in client.call("peers", error=True)
     client.close()
+
+
+def test_pipes_that_connect_while_a_new_node_imports_the_sdk_are_all_served(machine):
+    desk = machine("desk")
+    desk.env.pop(warm_start.SOCKET, None)
+    desk.run("init")
+    clients = [PipeClient(desk, f"api{number}").initialize() for number in range(3)]
+    calls = [client.begin("peers") for client in clients]
+    assert all(client.address in client.result(call) for client, call in zip(clients, calls, strict=True))

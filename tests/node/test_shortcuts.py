@@ -72,7 +72,7 @@ def test_the_sdk_loads_without_its_client_and_is_whole_if_more_is_needed(tmp_pat
     script = """
 import sys, pydantic
 from meshnode.node.mcp import connection
-connection._load_sdk()
+connection.load_sdk()
 assert not {"mcp.client", "mcp.server.mcpserver"} & sys.modules.keys()
 assert "defer_build" not in pydantic.BaseModel.model_config
 from mcp import ClientSession

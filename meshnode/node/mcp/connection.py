@@ -10,6 +10,7 @@ import importlib.util
 import json
 import logging
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -33,9 +34,17 @@ from meshnode.thin.home import Home
 
 log = logging.getLogger(__name__)
 
+_loading = threading.Lock()
+
+
+def load_sdk() -> None:
+    """Import the MCP SDK once. After a restart all pipes connect together, each with a thread that calls this."""
+    with _loading:
+        _import_sdk()
+
 
 @cache
-def _load_sdk() -> None:
+def _import_sdk() -> None:
     """Import the MCP SDK's server, in about half of the memory and time that a plain import takes."""
     for package in ("mcp", "mcp.server"):  # each would import its client or its web server, which we don't use
         if package not in sys.modules:
@@ -96,7 +105,7 @@ class PipeConnection:
 
     async def _serve_mcp(self) -> None:
         # The SDK takes half a second and 16 MB to import, which a node with no session needn't spend.
-        await anyio.to_thread.run_sync(_load_sdk)
+        await anyio.to_thread.run_sync(load_sdk)
         from meshnode.node.mcp import sdk
 
         await sdk.serve(self._requests(), self._lines.send_now, self._pending_reads.has_several_open, self._call)
