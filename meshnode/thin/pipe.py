@@ -5,10 +5,10 @@ for the node to start. Besides MCP lines it sends the node notes of its own, whi
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would cost memory for its enums
+import _thread  # `threading` would cost memory too
 import json
 import os
 import sys
-import threading
 import time
 
 from meshnode import __version__
@@ -19,6 +19,10 @@ from meshnode.thin.home import Home
 from meshnode.thin.hooks import Json, suppress
 from meshnode.thin.launch import connect_or_start
 from meshnode.thin.tools import INSTRUCTIONS, TOOLS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 # The pipe adds these two keys to each call's `_meta`.
 STAMP = "meshnode/stamp"  # a random id, by which the node knows a repeated `send` for the same message
@@ -31,6 +35,7 @@ _RECONNECT_SECONDS = 0.05
 _RETRY_SECONDS = {"node_stopped": _RECONNECT_SECONDS, "stopped": 1, "not_set_up": 1}  # these tries start no process
 _RETRY_OTHERWISE = 15
 _DRAIN_SECONDS = 10  # for calls in flight when the client closes its side
+_DRAIN_POLL_SECONDS = 0.005
 
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSIONS = ("2026-07-28",)  # these have no `initialize`; each request names its version
@@ -75,18 +80,19 @@ class Pipe:
     def __init__(self, home: Home, origin: dict[str, object]) -> None:
         self._home = home
         self._origin = origin
-        self._lock = threading.Condition()  # guards the state below, and writing to the client or the node
+        self._lock = _thread.allocate_lock()  # guards the state below, and writing to the client or the node
         self._node: Connection | None = None
         self._handshake: list[Json] = []  # repeated on each new connection, if the client sent `initialize`
         self._pending: dict[str, _Call] = {}  # by their id as JSON
         self._listed = False
         self._client_reads = True
-        self._wanted = threading.Event()  # a call is waiting, so connect without the pause
+        self._pause = _thread.allocate_lock()  # a waiting call releases this, to end the pause before the next connect
+        self._pause.acquire()
 
     def run(self) -> None:
         """Serve the client until it closes standard input, then exit the process."""
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-        threading.Thread(target=self._stay_connected, daemon=True).start()
+        _thread.start_new_thread(self._stay_connected, ())
         for line in sys.stdin.buffer:
             if line.strip():
                 with self._lock:
@@ -103,10 +109,19 @@ class Pipe:
         self._client_reads = False
         for call in [call for call in self._pending.values() if call.request["params"].get("name") == "inbox"]:
             self._cancel(call.key)
-        self._lock.wait_for(lambda: self._node or not self._pending, 2 * _GREETING_SECONDS)
-        answered = self._lock.wait_for(lambda: not self._pending, _DRAIN_SECONDS)
+        self._wait_until(lambda: self._node is not None or not self._pending, 2 * _GREETING_SECONDS)
+        answered = self._wait_until(lambda: not self._pending, _DRAIN_SECONDS)
         self._fail(list(self._pending.values()), "The client closed its side before the node had answered.")
         os._exit(0 if answered else 1)
+
+    def _wait_until(self, is_done: "Callable[[], bool]", seconds: float) -> bool:
+        """Let the other thread work until `is_done()` or the time is up, and return whether it is done."""
+        deadline = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < deadline:
+            self._lock.release()
+            time.sleep(_DRAIN_POLL_SECONDS)
+            self._lock.acquire()
+        return is_done()
 
     def _from_client(self, message: Json) -> None:
         if "error" in message:
@@ -133,7 +148,8 @@ class Pipe:
         else:
             self._pending[call.key] = call
             self._forward(call, line)
-            self._wanted.set()
+            if self._pause.locked():
+                self._pause.release()
 
     def _note_opening(self, request: Json) -> None:
         if request["method"] == "initialize":
@@ -167,8 +183,7 @@ class Pipe:
         """Connect to the node again and again, and start it if need be. Calls fail while it can't be reached."""
         pause = _HEAD_START_SECONDS
         while True:
-            self._wanted.wait(pause)
-            self._wanted.clear()
+            self._pause.acquire(timeout=pause)
             all_hooks()  # starting the node needs them, and after an upgrade they would be another release's
             try:
                 with connect_or_start(self._home) as node:
@@ -191,7 +206,6 @@ class Pipe:
         """
         with self._lock:
             self._node = node
-            self._lock.notify_all()
             if self._listed:
                 self._to_node(b"!listed")
             self._notify(*self._handshake)
@@ -228,7 +242,6 @@ class Pipe:
             sys.stdout.buffer.flush()
         except OSError:
             os._exit(0)  # the client has gone, and whatever this held stays unread
-        self._lock.notify_all()
 
 
 # Reading the client's lines

@@ -124,7 +124,7 @@ def test_it_does_without_the_heavy_parts_of_the_standard_library(machine):
     log = subprocess.run([python, "-X", "importtime", *rest], input=b"", capture_output=True, env=fresh.env).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.decode().splitlines()}
     assert "meshnode.thin.pipe" in imported
-    assert not imported & {"typing", "pathlib", "dataclasses", "subprocess", "logging", "ssl", "site"}
+    assert not imported & {"typing", "pathlib", "dataclasses", "subprocess", "logging", "ssl", "site", "threading"}
 
 
 def test_calls_that_are_piped_in_by_hand_are_answered_though_the_node_has_to_start(alone):
