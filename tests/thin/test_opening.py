@@ -40,7 +40,7 @@ def sdk_answer(*requests):
             return Result("It failed.", failed=True)
 
         with writer, reader:
-            await sdk.serve(lines(), writer.send, fail)
+            await sdk.serve(lines(), writer.send_nowait, lambda: False, fail)
 
     anyio.run(converse)
     return {key: value for key, value in responses[-1].items() if key in ("result", "error")}
