@@ -4,7 +4,7 @@ A peer sends only the name of a refusal. The sentence for it comes from here, so
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from meshnode.core import limits
 
@@ -104,8 +104,7 @@ def explain(reason: str, machine: str, near: Sequence[str] = ()) -> str:
     return sentence
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """One finding of `meshnode doctor`."""
 
     name: str  # stable, for scripts

@@ -74,4 +74,10 @@ def test_a_plain_send_loads_neither_click_nor_the_other_commands(desk):
     code = "import sys; from meshnode.cli.entry import main; main(); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code, "send", "human@desk", "hi"], env=desk.env, text=True)
     assert "Delivered" in printed
-    assert not set(printed.split()) & {"click", "asyncio", "meshnode.cli.commands", "meshnode.owner_results"}
+    assert not set(printed.split()) & {
+        "click",
+        "dataclasses",
+        "asyncio",
+        "meshnode.cli.commands",
+        "meshnode.owner_results",
+    }

@@ -15,7 +15,7 @@ PRINT_CHECKS = """
 import json, os
 from meshnode.clients.checks import check_wiring
 from meshnode.thin.home import Home
-print(json.dumps([vars(check) for check in check_wiring("claude", Home(os.environ["MESHNODE_HOME"]))]))
+print(json.dumps([check._asdict() for check in check_wiring("claude", Home(os.environ["MESHNODE_HOME"]))]))
 """
 PRIVATE_MANAGED_FOLDER = """
 mkdir /tmp/upper /tmp/work

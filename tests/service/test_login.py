@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 STAND_IN = shlex.join([sys.executable, str(Path(__file__).with_name("stand_in.py"))])
 CHECK = (
     "import json; from meshnode.thin.home import find_home; from meshnode.cli import service; "
-    "print(json.dumps(vars(service.check(find_home()))))"
+    "print(json.dumps(service.check(find_home())._asdict()))"
 )
 AWKWARD = '/home/a b/100%n/$HOME/"it\'s"\\é'
 
