@@ -118,9 +118,8 @@ class Client(BaseClient):
     def serve(self, handler: Callable[[results.Message], object], *, wait: float | None = None) -> None:
         """Call `handler` with each message as it comes: for ever, or until none has come for `wait`.
 
-        Mail becomes read only after it has been handled. An exception from the handler ends this call, and leaves
-        that message's page unread. This client skips the messages that it has handled when they come again; another
-        process would handle them again. While the node is stopped or paused, this call waits for it.
+        Each message becomes read once its handler has returned. An exception from the handler ends this call, and
+        leaves that message and the later ones unread. While the node is stopped or paused, this call waits for it.
         """
         while True:
             with self._exchange(requests.page_to_serve(wait)) as page:

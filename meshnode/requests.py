@@ -120,7 +120,8 @@ class BaseClient:
     def _unhandled(self, page: results.Inbox) -> Iterator[results.Message]:
         """Yield the page's messages that `serve` has yet to handle. Asking for the next marks the last as handled.
 
-        The node makes a whole page read or none of it, so handled mail comes again after a failure or a restart.
+        Handled mail comes again if the node restarts before it hears so. A node of an earlier release also gives
+        whole pages, which come again if the handler fails on a later message.
         """
         if not page["more"]:  # all unread mail is on this page, so the other ids can be forgotten
             self._handled.intersection_update({message["id"] for message in page["messages"]})
@@ -243,8 +244,8 @@ def inbox(wait: float) -> Request[results.Inbox]:
 
 
 def page_to_serve(wait: float | None) -> Request[results.Inbox]:
-    """Build a read for a bot, which also waits while the node is stopped or paused."""
-    return Request("inbox", wait=_seconds_or_longest("wait", wait), outlasts=_OUTAGES)
+    """Build a bot's read of one message, which also waits while the node is stopped or paused."""
+    return Request("inbox", wait=_seconds_or_longest("wait", wait), outlasts=_OUTAGES, single=True)
 
 
 def wait(timeout: float | None) -> Request[results.Unread]:

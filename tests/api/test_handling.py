@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import meshnode
 from tests.api.looking import address, await_listening, await_state, texts
 from tests.support.refusals import refused
 from tests.support.waiting import PATIENCE
@@ -47,7 +48,7 @@ def test_serve_goes_on_with_the_message_that_failed(ci, api):
 
     with pytest.raises(Enough):
         api.serve(fail_once)
-    api.serve(fail_once, wait=0)
+    meshnode.Client(api.name, home=api.home).serve(fail_once, wait=0)
     assert (seen, texts(api.inbox())) == (["first", "bad", "bad", "last"], [])
 
 

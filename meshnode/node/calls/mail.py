@@ -119,9 +119,11 @@ class Inbox(CallAs):
     """Reads a page of unread mail. It becomes read once the command says that it has printed it."""
 
     wait: Seconds = 0
+    single: bool = False  # read one message, so that a bot can settle each by itself
 
     async def run(self, context: Context) -> results.Inbox:
-        return await self.caller(context).read(limits.TERMINAL_PAGE_CHARACTERS, self.wait)
+        characters = 0 if self.single else limits.TERMINAL_PAGE_CHARACTERS  # a page always has room for one
+        return await self.caller(context).read(characters, self.wait)
 
 
 class Sent(CallAs):
