@@ -4,7 +4,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import TypeVar, cast, overload
+from typing import TypeVar, Unpack, cast, overload
 
 from meshnode import requests, results
 from meshnode.core import limits
@@ -32,9 +32,8 @@ class Client(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult: ...
 
     @overload
@@ -44,9 +43,8 @@ class Client(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.GroupResult: ...
 
     def send(
@@ -55,19 +53,18 @@ class Client(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult | results.GroupResult:
         """Send a message to `agent@machine`, and return how far it has got.
 
-        With `wait`, wait that long for the reply, which is then the result's `reply`. A `quiet` message wakes nobody;
-        that is the default when `intent` is "news". If the recipient refuses the message, raise `Refused`.
+        With `wait`, wait that long for the reply, which is then the result's `reply`. With `quiet=True` it wakes
+        nobody, which is the default when `intent="news"`. If the recipient refuses the message, raise `Refused`.
 
         `to` may be a list of addresses, or of `project:NAME` for every live agent of a project. Each recipient then
         has an entry in the result's `recipients`. One that refuses raises nothing, since the others have the message.
         """
-        request = requests.send(to, text, files=files, intent=intent, quiet=quiet, wait=wait)
+        request = requests.send(to, text, files=files, wait=wait, **labels)
         return requests.send_outcome(to, self._call(request))
 
     def reply(
@@ -76,12 +73,11 @@ class Client(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult:
         """Answer a received message. The options are those of `send`. A notice from the node takes no reply."""
-        request = requests.reply(message_id, text, files=files, intent=intent, quiet=quiet, wait=wait)
+        request = requests.reply(message_id, text, files=files, wait=wait, **labels)
         return requests.single_outcome(self._call(request))
 
     @overload

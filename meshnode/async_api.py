@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
-from typing import TypeVar, cast, overload
+from typing import TypeVar, Unpack, cast, overload
 
 from meshnode import requests, results
 from meshnode.core import limits
@@ -33,9 +33,8 @@ class AsyncClient(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult: ...
 
     @overload
@@ -45,9 +44,8 @@ class AsyncClient(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.GroupResult: ...
 
     async def send(
@@ -56,12 +54,11 @@ class AsyncClient(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult | results.GroupResult:
         """Send a message to `agent@machine`, and return how far it has got."""
-        request = requests.send(to, text, files=files, intent=intent, quiet=quiet, wait=wait)
+        request = requests.send(to, text, files=files, wait=wait, **labels)
         return requests.send_outcome(to, await self._call(request))
 
     async def reply(
@@ -70,12 +67,11 @@ class AsyncClient(BaseClient):
         text: str = "",
         *,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
+        **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult:
         """Answer a received message."""
-        request = requests.reply(message_id, text, files=files, intent=intent, quiet=quiet, wait=wait)
+        request = requests.reply(message_id, text, files=files, wait=wait, **labels)
         return requests.single_outcome(await self._call(request))
 
     @overload

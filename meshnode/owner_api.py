@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, TypedDict, TypeVar
+from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 from meshnode import requests, results
 from meshnode.api import Client
@@ -77,17 +77,16 @@ class OwnerClient(Client):
         stamp: str,
         reply_to: str | None = None,
         files: Iterable[StrPath] = (),
-        intent: results.Intent | None = None,
-        quiet: bool | None = None,
         wait: float = 0,
         spawns: bool = False,
+        **labels: Unpack[results.ChosenLabels],
     ) -> AbstractContextManager[results.SendResult | results.GroupResult]:
         """Send a message, and give a `with` block the result, even if the recipient refused.
 
         A reply in it becomes read only if the block ends well. Using a `stamp` again sends no second message.
         """
         request = requests.send(
-            to, text, stamp=stamp, reply_to=reply_to, files=files, intent=intent, quiet=quiet, wait=wait, spawns=spawns
+            to, text, stamp=stamp, reply_to=reply_to, files=files, wait=wait, spawns=spawns, **labels
         )
         return self._exchange(request)
 

@@ -8,7 +8,7 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Generic, TypeVar, cast, get_args
+from typing import Generic, TypeVar, Unpack, cast, get_args
 
 from meshnode import results
 from meshnode.core import limits
@@ -139,22 +139,23 @@ def send(
     text: str,
     *,
     files: Iterable[StrPath],
-    intent: results.Intent | None,
-    quiet: bool | None,
     wait: float,
     reply_to: str | None = None,
     spawns: bool = False,
     stamp: str | None = None,
+    **labels: Unpack[results.ChosenLabels],
 ) -> Request[results.SendResult | results.GroupResult]:
     """Build a send. The node makes one message for each `stamp`, however often the request is repeated."""
-    if intent is not None and intent not in get_args(results.Intent):
+    if unknown := labels.keys() - results.ChosenLabels.__annotations__.keys():
+        raise TypeError(f"A message has no option named {min(unknown)!r}.")
+    if (intent := labels.get("intent")) is not None and intent not in get_args(results.Intent):
         raise ValueError(f"intent must be one of {', '.join(get_args(results.Intent))}, not {intent!r}.")
     addresses = None if to is None and reply_to else _addresses(to)
     paths = [hex_path(path) for path, _ in attachments(files)]
     if _text("text", text) or not paths:
         check_text(text)
     # A node from before labels would drop them in silence, but refuses a call whose name it doesn't know.
-    is_labelled = paths or intent or quiet is not None or spawns
+    is_labelled = paths or spawns or any(value is not None for value in labels.values())
     return Request(
         "send_labelled" if is_labelled else "send",
         wait=_seconds("wait", wait),
@@ -163,9 +164,8 @@ def send(
         reply_to=reply_to,
         text=text,
         files=paths,
-        intent=intent,
-        quiet=None if quiet is None else bool(quiet),
         spawns=spawns,
+        **labels,
     )
 
 
@@ -174,11 +174,10 @@ def reply(
     text: str,
     *,
     files: Iterable[StrPath],
-    intent: results.Intent | None,
-    quiet: bool | None,
     wait: float,
+    **labels: Unpack[results.ChosenLabels],
 ) -> Request[results.SendResult | results.GroupResult]:
-    return send(None, text, reply_to=checked_id(message_id), files=files, intent=intent, quiet=quiet, wait=wait)
+    return send(None, text, reply_to=checked_id(message_id), files=files, wait=wait, **labels)
 
 
 def send_outcome(

@@ -41,6 +41,13 @@ class Labels(TypedDict):
     files: list[File]
 
 
+class ChosenLabels(TypedDict, total=False):
+    """The labels that a sender may choose. `send` and `reply` take them as keyword arguments."""
+
+    intent: Intent | None  # what kind of message it is, for its reader
+    quiet: bool | None  # it wakes nobody; by default only news is quiet
+
+
 class Letter(Addressed, Labels):
     """A message with its text and its writer. The inbox and the history each add their own fields to these."""
 

@@ -116,14 +116,12 @@ as_agent: Decorator = click.option(
 )
 
 
-class MessageOptions(TypedDict):
+class MessageOptions(results.ChosenLabels):
     """The values of `message_options`, which every command that sends passes on to `send_and_report`."""
 
     agent: str | None
     wait: float | None
     files: tuple[str, ...]
-    intent: results.Intent | None
-    quiet: bool | None
 
 
 message_options = options(

@@ -10,6 +10,7 @@ from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Unpack
 
 from meshnode import requests, results
 from meshnode.cli.terminal import WAIT_RAN_OUT, Terminal
@@ -52,16 +53,15 @@ def send_and_report(
     to: str | None = None,
     reply_to: str | None = None,
     files: Sequence[str] = (),
-    intent: results.Intent | None = None,
-    quiet: bool | None = None,
     wait: float | None = None,
     spawns: bool = False,
+    **labels: Unpack[results.ChosenLabels],
 ) -> None:
     """Send a message and print how it fared. Exit 1 if a recipient refused, and 3 if an awaited reply didn't come."""
     paths = confirm_files(terminal, files, to or "the sender of that message") if files else []
     text, stamp = read_text(terminal, typed), requests.new_stamp()
     sending = terminal.client(agent).sending(
-        to, text, stamp=stamp, reply_to=reply_to, files=paths, intent=intent, quiet=quiet, wait=wait or 0, spawns=spawns
+        to, text, stamp=stamp, reply_to=reply_to, files=paths, wait=wait or 0, spawns=spawns, **labels
     )
     terminal.doing(partial(_progress, terminal.home, stamp, wait), at_once=bool(files))
     try:

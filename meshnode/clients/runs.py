@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, cast
 
 from meshnode.clients import registry
+from meshnode.errors import Refused
 
 # `read` may read the folder, `write` may also change files in it, and `full` may do whatever its account may.
 Access = Literal["read", "write", "full"]
@@ -68,8 +69,28 @@ class Runner(Protocol):
         """Prepare an ordinary session named `agent`, for a terminal. It has the tools and the wake from `connect`."""
 
 
+class _UnknownRunner:
+    """Stands in for a client that a stored grant names and this release lacks, as after a downgrade."""
+
+    def __init__(self, client: str) -> None:
+        self._why = f"This release knows no client named {client}, and can neither start nor confine it."
+
+    def unconfined(self, access: Access) -> str:
+        return self._why
+
+    def launch(self, order: Order) -> Launch:
+        raise Refused("no_client", self._why)
+
+    def launch_interactive(self, order: Order, agent: str) -> Launch:
+        return self.launch(order)
+
+    def ending(self, output: str, errors: str) -> Ending:
+        return Ending(failure=self._why)
+
+
 def runner(client: str) -> Runner:
-    return cast(Runner, registry.module(client, "runs"))
+    """Return the client's way of starting runs."""
+    return cast(Runner, registry.module(client, "runs")) if client in registry.names() else _UnknownRunner(client)
 
 
 # Reading what a client has printed

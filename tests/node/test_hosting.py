@@ -60,6 +60,15 @@ async def test_a_stored_grant_for_a_client_that_this_release_lacks_is_listed_and
     assert (await a.call("host", **place, terms={"client": "claude"}))["replaces"] == listed
 
 
+@simulated
+async def test_mail_still_reaches_a_mailbox_whose_grant_names_an_unknown_client(sim):
+    a, b = await sim.machine("a"), await sim.machine("b")
+    await b.join(a, "limited")
+    await a.grant("api", senders=[b.key], client="cursor")
+    sent = await b.send("api@a")
+    assert (sent["state"], sent["reason"]) == ("delivered", None)
+
+
 @pytest.mark.limit("CHILDREN", "CHILD_LIFETIME")
 @simulated
 async def test_children_are_limited_and_those_out_of_use_make_room(sim):

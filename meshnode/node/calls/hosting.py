@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from meshnode import owner_results
 from meshnode.clients import registry
-from meshnode.clients.runs import Access, runner
+from meshnode.clients.runs import runner
 from meshnode.core.addresses import HUMAN, POSTMASTER, agent_name, machine_name, parse_address
 from meshnode.core.grants import Grant, Sender
 from meshnode.core.wire import check_own
@@ -108,16 +108,6 @@ class Hosted(CallAs):
         }
 
 
-def unconfined(client: str, access: Access) -> str | None:
-    """Return a sentence on how a client's run could read outside its folder, or None if it can't.
-
-    A stored grant may name a client that this release lacks, for example after a downgrade.
-    """
-    if client not in registry.names():
-        return f"This release knows no client named {client}, and can neither start nor confine it."
-    return runner(client).unconfined(access)
-
-
 def _own_agent(node: Node, typed: str) -> str:
     """Return the current name of a typed agent. Refuse an address on another machine."""
     agent, machine = parse_address(typed)
@@ -153,7 +143,7 @@ def _check_limited(node: Node, grant: Grant) -> None:
     members = node.members
     others = {sender.machine for sender in grant.senders} - {members.me}
     limited = sorted(members.name(key) for key in others if members.now.members[key].role != "full")
-    if limited and not grant.trusts_limited and (why := unconfined(grant.client, grant.access)):
+    if limited and not grant.trusts_limited and (why := runner(grant.client).unconfined(grant.access)):
         raise Refused("unconfined", f"{why} So {', '.join(limited)}, being limited, needs --allow-unconfined.")
 
 
@@ -167,7 +157,7 @@ def _of_grant(node: Node, mailbox: str, grant: Grant) -> owner_results.Grant:
         "from": senders,
         "environment": sorted(grant.environment),  # never their values
         "needs_approval": grant.access == "full" and not node.world.preferences.trust_members,
-        "unconfined": unconfined(grant.client, grant.access),
+        "unconfined": runner(grant.client).unconfined(grant.access),
         "client": grant.client,
         "access": grant.access,
         "instruction": grant.instruction,

@@ -7,6 +7,7 @@ import anyio
 from pydantic import BaseModel, ConfigDict, Field
 
 from meshnode import owner_results
+from meshnode.clients.runs import runner
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, POSTMASTER, machine_name, name_for_host, near_matches, parse_address
 from meshnode.core.endpoints import all_are_local, typed_endpoint
@@ -17,7 +18,6 @@ from meshnode.core.wire import decode
 from meshnode.core.wording import SHARE_IS_LOCAL
 from meshnode.node.calls import reports
 from meshnode.node.calls.base import CallAs, Context, Seconds
-from meshnode.node.calls.hosting import unconfined
 from meshnode.node.node import Node
 from meshnode.thin.errors import Refused
 
@@ -209,7 +209,7 @@ def _warnings(node: Node, share: Share, endpoints: list[str]) -> list[str]:
         warnings.append("Guests are turned off. `meshnode resume --guests` turns them on.")
     for agent in share.agents:
         if agent != HUMAN and (grant := node.grants.by_mailbox.get(node.mailboxes.current(agent))):
-            why = unconfined(grant.client, grant.access if share.same_access else "read")
+            why = runner(grant.client).unconfined(grant.access if share.same_access else "read")
             if why and not grant.trusts_limited:
                 warnings.append(
                     f"{why} So a guest starts no run of {agent}, unless it is hosted with --allow-unconfined."
