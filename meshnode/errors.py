@@ -11,7 +11,6 @@ class Refused(Exception):
     def __init__(self, code: str, message: str = "") -> None:
         super().__init__(message or code.replace("_", " "))
         self.code = code
-        self.reason = code
 
     def __reduce__(self) -> tuple[object, ...]:
         """Keep both the code and the text when a worker process hands the exception back."""

@@ -16,9 +16,9 @@ from meshnode.agents.sessions import Origin, Session, Sessions
 from meshnode.agents.waking import Waker, Wakers
 from meshnode.core import limits
 from meshnode.core.daemons import ClientDaemon, OpenConversation
+from meshnode.errors import Refused, first_cause
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused, first_cause
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class DaemonWatch:
                     await self._track_all(client, daemon, tasks)
         except* Refused as refusals:
             refusal = first_cause(refusals)
-        if isinstance(refusal, Refused) and refusal.reason != "no_hub":
+        if isinstance(refusal, Refused) and refusal.code != "no_hub":
             log.info("not following the daemon of %s for now: %s", client, refusal)
             raise refusal
 
@@ -151,7 +151,7 @@ class _DaemonSession:
         try:
             return None if self.state == "closed" else await self._sessions.open(origin)
         except Refused as refusal:
-            if refusal.reason != "reserved_name":
+            if refusal.code != "reserved_name":
                 raise
             log.warning("a %s session gets no mail: %s", origin.client, refusal)
             return None

@@ -13,6 +13,7 @@ from meshnode.agents.mailboxes import Mailboxes
 from meshnode.agents.sessions import Session, Sessions
 from meshnode.core import limits
 from meshnode.core.grants import Grant, child_name
+from meshnode.errors import Refused
 from meshnode.mesh.directory import Contacts
 from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Jobs
@@ -22,7 +23,6 @@ from meshnode.store import inbox, mailboxes, runs
 from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.runs import Child, Run
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -8,11 +8,11 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING, TypeVar
 
 from meshnode.core.addresses import HUMAN, POSTMASTER
+from meshnode.errors import Refused
 from meshnode.runtime.jobs import Signals
 from meshnode.runtime.world import World
 from meshnode.store import mailboxes, totals
 from meshnode.store.inbox import Message
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -17,6 +17,7 @@ from meshnode.core.controls import Holding, holding
 from meshnode.core.envelopes import Letter
 from meshnode.core.pacing import Rate
 from meshnode.core.rosters import Presence
+from meshnode.errors import Refused
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.members import Members
 from meshnode.runtime.changes import Changes
@@ -24,7 +25,6 @@ from meshnode.runtime.owner import Controls
 from meshnode.runtime.world import World
 from meshnode.store import runs, sent, totals
 from meshnode.store.inbox import Message
-from meshnode.thin.errors import Refused
 
 # Each message asks for a presence several times. They are few and immutable, and checking their fields is slow.
 _presence = lru_cache(limits.ROSTER_AGENTS)(Presence)

@@ -13,10 +13,10 @@ from meshnode.agents.sessions import Sessions
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, agent_name, name_for_folder
 from meshnode.core.rosters import Profile
+from meshnode.errors import Refused
 from meshnode.runtime.world import World
 from meshnode.store import mailboxes
 from meshnode.store.mailboxes import Description
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -20,12 +20,12 @@ from meshnode.core import limits
 from meshnode.core.addresses import HUMAN, POSTMASTER, name_for_folder, numbered
 from meshnode.core.controls import AttachMode
 from meshnode.core.daemons import Holder
+from meshnode.errors import Refused
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.owner import Controls
 from meshnode.runtime.world import Process, World
 from meshnode.store import mailboxes, totals
 from meshnode.store.mailboxes import SessionRecord
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

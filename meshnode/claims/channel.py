@@ -14,11 +14,11 @@ from meshnode.core import limits
 from meshnode.core.claims import ClaimRequest, Ruling
 from meshnode.core.identity import Signed, Statement, digest, seal, verify
 from meshnode.core.wire import Key, Wire, decode, encode
+from meshnode.errors import Refused
 from meshnode.mesh.members import Members
 from meshnode.mesh.routes import Routes
 from meshnode.net.frames import Confide, Outcome
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

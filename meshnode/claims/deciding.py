@@ -13,6 +13,7 @@ from anyio.abc import TaskGroup
 from meshnode.claims.channel import ClaimChannel
 from meshnode.core import limits
 from meshnode.core.claims import ClaimRequest, Party, Ruling, Standing
+from meshnode.errors import Refused
 from meshnode.mesh.members import Members
 from meshnode.mesh.routes import Routes
 from meshnode.runtime.jobs import Job, Jobs, Signal
@@ -20,7 +21,6 @@ from meshnode.runtime.world import World
 from meshnode.store import claims
 from meshnode.store.claims import Claimant
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 T = TypeVar("T")
 

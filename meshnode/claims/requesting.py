@@ -16,6 +16,7 @@ from meshnode.agents.sessions import Sessions
 from meshnode.claims.channel import ClaimChannel
 from meshnode.core.claims import ClaimRequest, Party, Ruling
 from meshnode.core.wording import age_in_words
+from meshnode.errors import Refused
 from meshnode.mail.notices import Postmaster
 from meshnode.mesh.members import Members
 from meshnode.mesh.routes import Routes
@@ -24,7 +25,6 @@ from meshnode.runtime.jobs import Jobs, Signals
 from meshnode.store import claims, mailboxes
 from meshnode.store.claims import ClaimIntent
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

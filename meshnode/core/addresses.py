@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple, Protocol, TypeVar
 
 from pydantic import Field
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 HUMAN = "human"  # the machine's owner
 POSTMASTER = "postmaster"  # the node itself, as the sender of notices

@@ -18,7 +18,7 @@ from pydantic import Field, model_validator
 
 from meshnode.core import limits
 from meshnode.core.wire import Wire
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 # These sizes are part of the protocol.
 PIECE = 256 * limits.KIB  # a file is encrypted in pieces of this size, and ends with a shorter, perhaps empty one

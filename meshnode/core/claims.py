@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from meshnode.core import limits
 from meshnode.core.addresses import AgentName, tidy
 from meshnode.core.wire import Count, Key, Wire, Word
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 _NAME = re.compile(r"[\w#][\w./:#+-]{0,99}")
 

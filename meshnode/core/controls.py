@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 Mode = Literal["asks", "some", "bypass"]  # a session asks before each tool, approves some itself, or never asks
 Reach = Literal["wake", "prompt", "off"]  # mail wakes a session, waits for its next prompt, or stays away

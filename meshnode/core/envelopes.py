@@ -14,7 +14,7 @@ from meshnode.core.addresses import HUMAN, POSTMASTER, AgentName
 from meshnode.core.attachments import Attachments, safe_names, stream_size
 from meshnode.core.identity import Card, Identity, Signed, Statement, digest, seal, verify
 from meshnode.core.wire import FEATURES, Count, Key, Wire, Word, check, decode, encode, unpack
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 ID_BYTES = 12
 MessageId = Annotated[bytes, Field(min_length=ID_BYTES, max_length=ID_BYTES)]

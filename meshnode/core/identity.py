@@ -11,7 +11,7 @@ from pydantic import Field
 
 from meshnode.core.addresses import MachineName
 from meshnode.core.wire import Key, Wire, decode, encode
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 
 class Signed(Wire):

@@ -14,7 +14,7 @@ from meshnode.core import limits
 from meshnode.core.addresses import near_matches
 from meshnode.core.identity import Card, Identity, Signed, Statement, digest, verify
 from meshnode.core.wire import FEATURES, Key, Word, decode
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 Role = Literal["full", "limited"]
 

@@ -16,7 +16,7 @@ from meshnode.core.addresses import AgentName, MachineName
 from meshnode.core.endpoints import Endpoint
 from meshnode.core.identity import Signed, digest
 from meshnode.core.wire import Key, Wire
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 Description = Annotated[str, Field(max_length=limits.DESCRIPTION_CHARACTERS)]
 Endpoints = Annotated[list[Endpoint], Field(max_length=limits.ENDPOINTS)]

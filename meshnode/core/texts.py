@@ -9,7 +9,7 @@ from typing import Any
 
 from meshnode.core import limits
 from meshnode.core.wording import age_in_words, size_in_words
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 NewMark = Callable[[], str]  # returns a fresh random mark for a fence
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import cbor2
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]

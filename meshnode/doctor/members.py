@@ -9,6 +9,7 @@ import anyio
 from meshnode.core import limits
 from meshnode.core.wording import Check, age_in_words
 from meshnode.doctor.network import ALLOW_ON_MACOS
+from meshnode.errors import Refused
 from meshnode.mesh.dialler import Dialler
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
@@ -16,7 +17,6 @@ from meshnode.mesh.routes import Routes
 from meshnode.mesh.upgrading import own_vitals
 from meshnode.net.frames import Enquiry, Vitals
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 _SET_CLOCK = "`sudo timedatectl set-ntp true`, or on macOS `sudo systemsetup -setusingnetworktime on`"
 
@@ -76,7 +76,7 @@ class MemberSurvey:
             try:
                 visit.vitals = (await self.routes.ask(machine, Enquiry())).vitals
             except Refused as refusal:
-                return refusal.reason not in ("no_answer", "no_route")
+                return refusal.code not in ("no_answer", "no_route")
             if visit.vitals:
                 visit.ahead = visit.vitals.clock - (asked_at + clock.wall()) / 2
             return True

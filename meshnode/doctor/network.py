@@ -12,13 +12,13 @@ import anyio
 from meshnode.core import limits
 from meshnode.core.endpoints import host_of, is_loopback, is_overlay, split_endpoint
 from meshnode.core.wording import Check
+from meshnode.errors import Refused
 from meshnode.mesh.dialler import Hints
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
 from meshnode.net.network import Beacon, Finder, probe, reach
 from meshnode.net.transports.tailscale import NO_DAEMON, NOT_INSTALLED, UNREADABLE, Status, Tailscale
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 _LISTEN_EVERYWHERE = "`meshnode config --unset listen`"
 ALLOW_ON_MACOS = "On macOS, allow Python under System Settings, Privacy & Security, Local Network."

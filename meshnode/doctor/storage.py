@@ -4,12 +4,12 @@ import anyio
 
 from meshnode.core import limits
 from meshnode.core.wording import Check
+from meshnode.errors import Refused
 from meshnode.runtime.world import World
 from meshnode.store import facts, totals
 from meshnode.store.damage import tables
 from meshnode.store.damage.tables import FILE
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 
 async def check_store(world: World) -> Check:

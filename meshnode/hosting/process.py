@@ -20,8 +20,8 @@ import anyio
 from meshnode.clients.runs import Launch, Order
 from meshnode.core import limits
 from meshnode.core.grants import Grant
+from meshnode.errors import Refused
 from meshnode.thin.clients import without_client_variables
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.launch import thin_command
 

@@ -16,6 +16,7 @@ from meshnode.core.addresses import HUMAN
 from meshnode.core.envelopes import Labels
 from meshnode.core.grants import Grant
 from meshnode.core.identity import digest
+from meshnode.errors import Refused
 from meshnode.hosting.process import RunProcess, attach_command
 from meshnode.mail.notices import Postmaster
 from meshnode.mail.outbox import Draft, Outbox
@@ -27,7 +28,6 @@ from meshnode.runtime.world import World
 from meshnode.store import inbox, runs, verdicts
 from meshnode.store.database import Database
 from meshnode.store.runs import Run
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -169,7 +169,7 @@ class RunSupervisor:
         try:
             await self._outbox.commit(draft)
         except Refused as refusal:
-            if refusal.reason != "not_shared":  # the asker is a guest, and this agent is no longer shared with it
+            if refusal.code != "not_shared":  # the asker is a guest, and this agent is no longer shared with it
                 raise
 
     async def _record(self, active: ActiveRun, result: _Result) -> None:

@@ -13,6 +13,7 @@ from meshnode.core.controls import Holding
 from meshnode.core.envelopes import ID_BYTES, read_envelope
 from meshnode.core.identity import Signed
 from meshnode.core.pacing import Turns
+from meshnode.errors import Refused
 from meshnode.mail import notices
 from meshnode.mail.notices import Postmaster
 from meshnode.mesh.directory import Directory
@@ -25,7 +26,6 @@ from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.outbound import Unapproved
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

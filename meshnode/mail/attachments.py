@@ -16,6 +16,7 @@ from meshnode.agents.policy import Policy
 from meshnode.core import limits
 from meshnode.core.attachments import SEGMENT, Attachments
 from meshnode.core.envelopes import Envelope, read_envelope
+from meshnode.errors import Refused
 from meshnode.mail.notices import Postmaster
 from meshnode.mail.transit import Transit
 from meshnode.mesh.directory import Directory
@@ -29,7 +30,6 @@ from meshnode.store import outbound, sent, totals, verdicts
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
 from meshnode.store.outbound import QueuedEnvelope
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -62,9 +62,9 @@ class AttachmentSender:
             have = (await self._routes.ask(machine, Consign(envelope=copy.envelope))).have
             await _Upload(self._files, self._routes, self._transit, copy.id, envelope.cargo, machine, have).finish()
         except Refused as refusal:
-            if refusal.reason in (*_NO_ROOM, "needs_upgrade"):
-                return refusal.reason
-            if refusal.reason == "bad_chunk":
+            if refusal.code in (*_NO_ROOM, "needs_upgrade"):
+                return refusal.code
+            if refusal.code == "bad_chunk":
                 await self._end_if_damaged(envelope, envelope.cargo)
             raise
         finally:
@@ -114,7 +114,7 @@ class _Upload:
     async def finish(self) -> None:
         while (had := self._have) < self._size:
             await self._send_until_setback()
-            if self._setback and (self._setback.reason != "out_of_order" or self._have == had):
+            if self._setback and (self._setback.code != "out_of_order" or self._have == had):
                 raise self._setback
 
     async def _send_until_setback(self) -> None:

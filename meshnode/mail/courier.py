@@ -8,6 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.mail.attachments import AttachmentSender
 from meshnode.mail.receipts import ReceiptReceiver
 from meshnode.mail.relaying import Relays
@@ -20,7 +21,6 @@ from meshnode.runtime.world import Uptime
 from meshnode.store import outbound
 from meshnode.store.database import Database
 from meshnode.store.outbound import QueuedEnvelope
-from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 

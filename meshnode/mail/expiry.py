@@ -10,6 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.mail.attachments import AttachmentReceiver
 from meshnode.mail.notices import Postmaster
 from meshnode.mail.relaying import Relays
@@ -22,7 +23,6 @@ from meshnode.runtime.world import Uptime, World
 from meshnode.store import facts, history, machines, outbound, runs, sent, verdicts
 from meshnode.store.database import Database
 from meshnode.store.search import SearchIndex
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from meshnode.agents.mailboxes import Readers
 from meshnode.agents.policy import Policy
 from meshnode.agents.waking import Wakers
+from meshnode.errors import Refused
 from meshnode.mail.approvals import Holds
 from meshnode.runtime.changes import Changes
 from meshnode.runtime.jobs import Job
@@ -22,7 +23,6 @@ from meshnode.runtime.world import World
 from meshnode.store import inbox, totals
 from meshnode.store.database import Database
 from meshnode.store.inbox import Message, Preface
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
 from meshnode.core.envelopes import Envelope, cancellation, seal_letter
+from meshnode.errors import Refused
 from meshnode.mail import notices
 from meshnode.mail.notices import Postmaster
 from meshnode.mesh.directory import Directory
@@ -24,7 +25,6 @@ from meshnode.store.damage import tables
 from meshnode.store.damage.tables import FILE, DamagedRow
 from meshnode.store.database import Database
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -17,6 +17,7 @@ from meshnode.core.identity import Signed
 from meshnode.core.receipts import FINAL_STATES
 from meshnode.core.texts import check_text
 from meshnode.core.wording import explain
+from meshnode.errors import Refused
 from meshnode.mail.approvals import Approvals
 from meshnode.mail.attachments import AttachmentReceiver
 from meshnode.mail.notices import Reminders
@@ -33,7 +34,6 @@ from meshnode.store import outbound, sent, totals
 from meshnode.store.database import Database
 from meshnode.store.outbound import QueuedEnvelope
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -17,6 +17,7 @@ from meshnode.core import limits
 from meshnode.core.identity import Signed, verify
 from meshnode.core.receipts import FINAL_STATES, SignedReceipt, Verdict, acknowledge, open_receipt, write_receipt
 from meshnode.core.rosters import Presence
+from meshnode.errors import Refused
 from meshnode.mail import notices
 from meshnode.mail.notices import NOTICED, Postmaster
 from meshnode.mesh.directory import Directory
@@ -30,7 +31,6 @@ from meshnode.runtime.world import Uptime, World
 from meshnode.store import history, outbound, sent, verdicts
 from meshnode.store.database import Database
 from meshnode.store.verdicts import Given
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -95,7 +95,7 @@ class ReceiptReceiver:
             ours = receipt.kind == "receipt" and receipt.addressee == members.me
             return receipt, open_receipt(members.identity, receipt) if ours else []
         except Refused as refusal:
-            log.warning("refused a receipt: %s", refusal.reason)
+            log.warning("refused a receipt: %s", refusal.code)
             return None
 
     def _note(self, db: Connection, changes: Changes, author: bytes, verdict: Verdict) -> bool:

@@ -18,6 +18,7 @@ from meshnode.core.envelopes import Envelope, Letter, open_letter, read_envelope
 from meshnode.core.identity import Signed
 from meshnode.core.pacing import Turns
 from meshnode.core.receipts import FINAL_STATES
+from meshnode.errors import Refused
 from meshnode.mail import notices
 from meshnode.mail.attachments import AttachmentReceiver
 from meshnode.mail.notices import Postmaster
@@ -31,7 +32,6 @@ from meshnode.runtime.world import World
 from meshnode.store import history, inbox, mailboxes, sent, totals, verdicts
 from meshnode.store.database import Database
 from meshnode.store.verdicts import Given
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -88,9 +88,9 @@ class Receiver:
             try:
                 arrivals[place] = self._open(parcel.envelope, self._world.clock.wall() - parcel.age, bearer)
             except Refused as refusal:
-                log.warning("refused an envelope brought by %s: %s", self._directory.name(bearer), refusal.reason)
-                self._journal.note("refusal", f"an envelope from {self._directory.name(bearer)}: {refusal.reason}")
-                declined[place] = refusal.reason
+                log.warning("refused an envelope brought by %s: %s", self._directory.name(bearer), refusal.code)
+                self._journal.note("refusal", f"an envelope from {self._directory.name(bearer)}: {refusal.code}")
+                declined[place] = refusal.code
         changes = Changes()
 
         def file_all(db: Connection) -> dict[bytes, list[Given]]:
@@ -160,7 +160,7 @@ class Receiver:
         try:
             return Arrival(*outside, letter=None if envelope.cancels else open_letter(members.identity, envelope))
         except Refused as refusal:
-            return Arrival(*outside, problem=refusal.reason)
+            return Arrival(*outside, problem=refusal.code)
 
     async def _save_files(self, arrival: Arrival) -> Arrival:
         """Decrypt and save an arrival's attachments, so that they are on disk before its verdict is."""
@@ -170,9 +170,9 @@ class Receiver:
             try:
                 await self._world.files.unpack(letter.id, letter.cargo_key, letter.labels.files)
             except Refused as refusal:
-                if refusal.reason != "unreadable":
+                if refusal.code != "unreadable":
                     raise
-                return replace(arrival, letter=None, problem=refusal.reason)
+                return replace(arrival, letter=None, problem=refusal.code)
         return arrival
 
     async def _drop_unfiled(self, ids: list[bytes]) -> None:
@@ -230,9 +230,9 @@ class Filing:
         try:
             return self._put_in(db, changes, self._message(db, mailbox, arrival, letter))
         except Refused as refusal:
-            if refusal.reason not in ("not_hosted", "too_many_children"):
+            if refusal.code not in ("not_hosted", "too_many_children"):
                 raise
-            return refuse(refusal.reason, [])
+            return refuse(refusal.code, [])
 
     def cancel(self, db: Connection, changes: Changes, envelope: Envelope, earlier: Given | None) -> Given:
         """Take back a message that its sender has cancelled, and return its verdict.

@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 
 from meshnode.core import limits
 from meshnode.core.envelopes import Envelope, Parcel, read_envelope
+from meshnode.errors import Refused
 from meshnode.mail.attachments import AttachmentReceiver, AttachmentSender
 from meshnode.mail.receipts import ReceiptReceiver
 from meshnode.mail.transit import Transit
@@ -29,7 +30,6 @@ from meshnode.runtime.world import Uptime, World
 from meshnode.store import history, outbound, totals, verdicts
 from meshnode.store.database import Database
 from meshnode.store.outbound import QueuedEnvelope
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -167,7 +167,7 @@ class RelayService:
             try:
                 accepted[place] = await self._check(parcel, sender), parcel
             except Refused as refusal:
-                declined[place] = refusal.reason
+                declined[place] = refusal.code
         wall, uptime = self._world.clock.wall(), self._uptime.now()
 
         def keep(db: Connection, changes: Changes) -> None:

@@ -11,6 +11,7 @@ from meshnode.core import limits
 from meshnode.core.membership import Record, Removal
 from meshnode.core.wire import decode
 from meshnode.core.wording import Check
+from meshnode.errors import Refused
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
 from meshnode.net.frames import Outcome, Twins
@@ -18,7 +19,6 @@ from meshnode.net.link import Link
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import World
 from meshnode.store import machines
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from meshnode.core import limits
 from meshnode.core.endpoints import is_endpoint, is_overlay, lan_first
+from meshnode.errors import Refused
 from meshnode.mesh.alarms import Disputes
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
@@ -23,7 +24,6 @@ from meshnode.runtime.jobs import Job, Jobs, Signal
 from meshnode.runtime.world import World
 from meshnode.store import machines
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
@@ -229,7 +229,7 @@ class Dialler:
         except BROKEN as error:
             raise Refused("no_answer", "it answered, and then broke off") from error
         except handshake.TurnedAway as refusal:
-            log.warning("%s refused our link: %s", self._members.name(machine), refusal.reason)
+            log.warning("%s refused our link: %s", self._members.name(machine), refusal.code)
             # Don't merge our removal by an ex-member: that machine believes it, but the others may not.
             if not self._disputes.consider(evidence := self._members.unseen(refusal.records)):
                 await self._members.merge(evidence)

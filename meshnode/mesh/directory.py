@@ -11,10 +11,10 @@ from meshnode.core.identity import Card
 from meshnode.core.rosters import Profile
 from meshnode.core.sharing import Contact, Share
 from meshnode.core.wire import decode
+from meshnode.errors import Refused
 from meshnode.mesh.members import Members
 from meshnode.store import contacts
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -9,13 +9,13 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.mesh.dialler import Dialler, Hints
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
 from meshnode.net.network import Beacon, Finder, Missing
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 

@@ -17,6 +17,7 @@ from meshnode.core.envelopes import ID_BYTES
 from meshnode.core.identity import Card, digest, verify
 from meshnode.core.membership import Membership, Role, admit, read_record
 from meshnode.core.wording import explain
+from meshnode.errors import Refused
 from meshnode.mesh.dialler import Dialler
 from meshnode.mesh.discovery import Discovery
 from meshnode.mesh.links import Links
@@ -31,7 +32,6 @@ from meshnode.runtime.owner import Controls
 from meshnode.runtime.world import World
 from meshnode.store import machines
 from meshnode.store.machines import Invite
-from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ class Joiner:
         try:
             inviter = await _join(self._world.network, self._members, self._dialler, code, name)
         except Refused as refusal:
-            if refusal.reason != "unreachable":
+            if refusal.code != "unreachable":
                 raise
             # The inviter may have got a new address since it made the invite.
             if not (endpoint := await self._discovery.locate(lambda key: pin_of(key) == code.pin)):
@@ -224,14 +224,14 @@ async def _ask_under_a_free_name(
         except BROKEN as error:
             raise Refused("no_answer", "The inviting machine broke off. Run the same command again.") from error
         except Refused as refusal:
-            if refusal.reason == "unreachable":
+            if refusal.code == "unreachable":
                 raise Refused(
                     "unreachable",
                     f"The inviting machine can't be reached: {refusal}. Check that its node runs and that both "
                     "machines are on one network. The invite is still good.",
                 ) from refusal
-            if refusal.reason != "name_taken":
-                raise Refused(refusal.reason, explain(refusal.reason, "The inviting machine")) from refusal
+            if refusal.code != "name_taken":
+                raise Refused(refusal.code, explain(refusal.code, "The inviting machine")) from refusal
     raise Refused("name_taken", f"Too many machines there are named {name}. Choose another with --name.")
 
 

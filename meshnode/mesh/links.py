@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from meshnode.core import limits
 from meshnode.core.membership import Record
 from meshnode.core.sharing import Side
+from meshnode.errors import Refused
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.members import Members
 from meshnode.net.frames import Ask, Frame, FrameStream, Records, Run, record_frames
@@ -17,7 +18,6 @@ from meshnode.runtime.world import World
 from meshnode.store import machines
 from meshnode.store.database import Database
 from meshnode.store.machines import PeerUptime
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -17,6 +17,7 @@ from anyio.abc import ByteStream, SocketAttribute
 
 from meshnode.core import limits
 from meshnode.core.membership import Admission
+from meshnode.errors import Refused
 from meshnode.mesh.alarms import Disputes
 from meshnode.mesh.links import Links
 from meshnode.mesh.members import Members
@@ -26,7 +27,6 @@ from meshnode.net.streams import BROKEN, Rationed
 from meshnode.net.tls import wants_download
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -102,11 +102,11 @@ class Listener:
             dialler = proof.dialler
             await self._admit(dialler, hello)
         except Refused as refusal:
-            if refusal.reason != "waiting_for_owner":
-                log.warning("refused a connection: %s", refusal.reason)
-                self._journal.note("refusal", f"a connection: {refusal.reason}")
-            evidence = self._members.now.evidence_against(dialler) if refusal.reason == "removed" else []
-            await frames.send(Refusal(reason=refusal.reason, records=[record.signed for record in evidence]))
+            if refusal.code != "waiting_for_owner":
+                log.warning("refused a connection: %s", refusal.code)
+                self._journal.note("refusal", f"a connection: {refusal.code}")
+            evidence = self._members.now.evidence_against(dialler) if refusal.code == "removed" else []
+            await frames.send(Refusal(reason=refusal.code, records=[record.signed for record in evidence]))
             return None
         # If the dialler is only behind, we return its own digest, which tells it that we have all of its records.
         membership = self._members.now

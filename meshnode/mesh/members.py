@@ -9,10 +9,10 @@ import anyio
 
 from meshnode.core.identity import Card, Identity, Signed
 from meshnode.core.membership import Admission, Membership, Record, Removal, found, read_record, record_id, remove
+from meshnode.errors import Refused
 from meshnode.runtime.owner import Journal
 from meshnode.runtime.world import World
 from meshnode.store import facts, machines
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -73,7 +73,7 @@ class Members:
                 try:
                     fresh[record_id(each)] = read_record(each)
                 except Refused as refusal:
-                    log.warning("refused a membership record: %s", refusal.reason)
+                    log.warning("refused a membership record: %s", refusal.code)
         return list(fresh.values())
 
     async def merge(self, fresh: Sequence[Record]) -> None:

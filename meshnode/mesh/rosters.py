@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from meshnode.core import limits
 from meshnode.core.identity import Signed, verify
 from meshnode.core.rosters import Profile, Roster
+from meshnode.errors import Refused
 from meshnode.mesh.dialler import Dialler
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.links import Links
@@ -25,7 +26,6 @@ from meshnode.net.link import Link
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.world import World
 from meshnode.store import facts, machines
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from meshnode.core import limits
 from meshnode.core.endpoints import kind_of_host
 from meshnode.core.wire import decode, encode
+from meshnode.errors import Refused
 from meshnode.mesh.directory import Directory
 from meshnode.mesh.links import Links, OutsideLinks
 from meshnode.mesh.members import Members
@@ -22,7 +23,6 @@ from meshnode.net.frames import FROM_OUTSIDERS, REQUESTS, Ask, Outcome, Reach, R
 from meshnode.net.link import Link
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from meshnode import __version__
 from meshnode.core.wording import explain
+from meshnode.errors import Refused
 from meshnode.mesh.members import Members
 from meshnode.mesh.routes import Routes
 from meshnode.net.frames import Enquiry, FetchCode, Outcome, PackedCode, Vitals
 from meshnode.runtime.world import World
-from meshnode.thin.errors import Refused
 
 
 def own_vitals(world: World) -> Vitals:
@@ -32,10 +32,10 @@ class Upgrader:
         try:
             code = (await self._routes.ask(machine, FetchCode())).code
         except Refused as refusal:
-            if refusal.reason in ("no_route", "no_answer"):
+            if refusal.code in ("no_route", "no_answer"):
                 message = f"There is no direct link to {name}. Check that it is on, or name another machine."
                 raise Refused("unreachable", message) from refusal
-            raise Refused(refusal.reason, explain(refusal.reason, name)) from refusal
+            raise Refused(refusal.code, explain(refusal.code, name)) from refusal
         if code is None:
             raise Refused("no_code", f"{name} has no code to give. Name another machine.")
         return code

@@ -18,8 +18,8 @@ from meshnode.core.identity import Signed
 from meshnode.core.rosters import Profile
 from meshnode.core.sharing import Description, Endpoints
 from meshnode.core.wire import Count, Key, Wire, Word, check, encode, unpack
+from meshnode.errors import Refused
 from meshnode.net.streams import RECEIVE_BYTES
-from meshnode.thin.errors import Refused
 
 # Who is at the other end. A joiner holds an invite, and a visitor holds a share's link and has come to pair.
 Principal = Literal["member", "joiner", "visitor", "guest", "host"]

@@ -4,8 +4,8 @@ from typing import ClassVar, TypeVar
 
 from meshnode.core.identity import Identity, Signed, Statement, verify
 from meshnode.core.wire import FEATURES, Count, Key, Word
+from meshnode.errors import Refused
 from meshnode.net.frames import Challenge, Frame, FrameStream, Hello, Principal, Refusal
-from meshnode.thin.errors import Refused
 
 VERSIONS = [1]
 

@@ -10,9 +10,9 @@ import anyio
 from anyio.abc import SocketAttribute, TaskGroup
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.net.frames import MAY_SEND, Answer, Ask, Frame, FrameStream, Ping, Pong, Principal, framed
 from meshnode.net.streams import BROKEN, StreamAttribute
-from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +152,7 @@ class Link:
         except BROKEN:
             self.close("closed")
         except Refused as refusal:
-            self.close(refusal.reason)
+            self.close(refusal.code)
         except Exception:
             log.exception("a frame could not be taken in")
             self.close("internal")
@@ -163,7 +163,7 @@ class Link:
         try:
             self.send(Answer(number=ask.number, outcome=await serve(self, ask)))
         except Refused as refusal:
-            self.send(Answer(number=ask.number, refusal=refusal.reason))
+            self.send(Answer(number=ask.number, refusal=refusal.code))
         except Exception:  # the peer will repeat the request, so crashing on it would crash the node at every start
             log.exception("a request failed")
             self.send(Answer(number=ask.number, refusal="internal"))

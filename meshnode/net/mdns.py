@@ -14,9 +14,9 @@ from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZerocon
 from meshnode.core import limits
 from meshnode.core.endpoints import host_of
 from meshnode.core.wire import decode, encode
+from meshnode.errors import Refused
 from meshnode.net.interfaces import assigned_ipv4
 from meshnode.net.network import Beacon, Finder, Found
-from meshnode.thin.errors import Refused
 
 log = logging.getLogger(__name__)
 logging.getLogger("zeroconf").setLevel(logging.CRITICAL)  # it logs every vanished address as an error

@@ -19,9 +19,9 @@ from pydantic import Field
 from meshnode.core import limits
 from meshnode.core.endpoints import Endpoint, typed_endpoint
 from meshnode.core.wire import Key, Wire
+from meshnode.errors import Refused
 from meshnode.net import transports
 from meshnode.net.streams import BROKEN
-from meshnode.thin.errors import Refused
 
 _NO_WAY_THERE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN, errno.ETIMEDOUT)
 

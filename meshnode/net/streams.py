@@ -19,7 +19,7 @@ import anyio.lowlevel
 from anyio.abc import ByteStream, Process, SocketAttribute
 
 from meshnode.core import limits
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 log = logging.getLogger(__name__)
 

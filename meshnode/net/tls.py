@@ -20,9 +20,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from meshnode.core import limits
 from meshnode.core.endpoints import join_endpoint, lan_first, split_endpoint
+from meshnode.errors import Refused
 from meshnode.net.network import Dialled, Transport
 from meshnode.net.streams import SocketStream, StreamAttribute, TlsStream, accept_for_ever
-from meshnode.thin.errors import Refused
 
 ALPN = "meshnode/1"
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.home import Home
 from meshnode.thin.launch import take_lock
 

@@ -20,6 +20,7 @@ from meshnode.clients.bells import FileBells
 from meshnode.core import limits
 from meshnode.core.controls import Preferences
 from meshnode.core.identity import Identity
+from meshnode.errors import Refused, first_cause
 from meshnode.net import tls
 from meshnode.net.network import Finder, Network, load_transports
 from meshnode.net.tls import TlsNetwork
@@ -33,7 +34,6 @@ from meshnode.store.database import open_database
 from meshnode.store.file_store import FileStore
 from meshnode.store.oneoffs import Snapshots
 from meshnode.thin import files
-from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home
 
 log = logging.getLogger(__name__)

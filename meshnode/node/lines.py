@@ -7,9 +7,9 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from meshnode.errors import Refused
 from meshnode.net.streams import StreamAttribute
 from meshnode.thin.control import LINE_BYTES
-from meshnode.thin.errors import Refused
 
 
 class Lines:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from meshnode import __version__
 from meshnode.core.wire import describe
+from meshnode.errors import Refused, first_cause
 from meshnode.net.streams import SocketStream, accept_for_ever
 from meshnode.node.calls import (
     agents,
@@ -39,7 +40,6 @@ from meshnode.node.node import Node
 from meshnode.node.settings import Settings
 from meshnode.thin import files
 from meshnode.thin.control import FLUSHED
-from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home
 
 log = logging.getLogger(__name__)
@@ -143,7 +143,7 @@ class ControlServer:
                     await self._dispatch(parse_call(line), lines)
             except* Refused as refusals:
                 refusal = first_cause(refusals)
-                await lines.answer(error={"reason": getattr(refusal, "reason", ""), "message": str(refusal)})
+                await lines.answer(error={"reason": getattr(refusal, "code", ""), "message": str(refusal)})
             except* Exception:
                 log.exception("a control call failed")
                 message = f"The node has met a fault of its own. See {self._home.log}."

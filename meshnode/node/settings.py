@@ -12,8 +12,8 @@ from meshnode.core import limits
 from meshnode.core.addresses import machine_name, name_for_host, near_matches
 from meshnode.core.endpoints import join_endpoint, split_endpoint
 from meshnode.core.wire import check_own, describe
+from meshnode.errors import Refused
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 if TYPE_CHECKING:  # only changing the file needs tomlkit, which keeps comments but is slow to import

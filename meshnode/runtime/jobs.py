@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshnode.core import limits
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ class Jobs(Generic[K]):
         try:
             await self._attempt(subject)
         except Refused as refusal:
-            level = logging.WARNING if refusal.reason == "store_failed" else logging.DEBUG
+            level = logging.WARNING if refusal.code == "store_failed" else logging.DEBUG
             log.log(level, "%s will be retried: %s", self._attempt.__qualname__, refusal)
         except Exception:
             log.exception("%s failed", self._attempt.__qualname__)  # one machine's trouble must not stop the node

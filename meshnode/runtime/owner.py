@@ -10,11 +10,11 @@ from anyio.abc import TaskGroup
 
 from meshnode.core import limits
 from meshnode.core.controls import DEFAULT_INSTRUCTION, AttachMode, parse_attach_mode
+from meshnode.errors import Refused
 from meshnode.runtime.jobs import Job
 from meshnode.runtime.world import World
 from meshnode.store import facts, owner
 from meshnode.store.owner import Kind, Line, Whose
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

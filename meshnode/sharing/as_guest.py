@@ -17,6 +17,7 @@ from meshnode.core.identity import Card, verify
 from meshnode.core.sharing import Contact, commitment_to, pairing_code
 from meshnode.core.wire import decode
 from meshnode.core.wording import GUEST_NEEDS_A_ROUTE, explain
+from meshnode.errors import Refused
 from meshnode.mail.notices import Postmaster
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.links import OutsideLinks
@@ -31,7 +32,6 @@ from meshnode.runtime.jobs import Jobs, Signals
 from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
 from meshnode.store import sent
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -173,10 +173,10 @@ class GuestSide:
         except BROKEN as error:
             raise Refused("no_answer", "The sharing machine broke off. Try again, or ask for a new link.") from error
         except Refused as refusal:
-            if refusal.reason == "unreachable":
+            if refusal.code == "unreachable":
                 cure = GUEST_NEEDS_A_ROUTE
                 raise Refused("unreachable", f"The sharing machine can't be reached: {refusal}. {cure}") from refusal
-            raise Refused(refusal.reason, explain(refusal.reason, "The sharing machine")) from refusal
+            raise Refused(refusal.code, explain(refusal.code, "The sharing machine")) from refusal
 
     @asynccontextmanager
     async def _connected(
@@ -214,7 +214,7 @@ class GuestSide:
                 await self._update(host.key, state="active", code=None)
                 await self._outside_links.hold(frames, host.key, "host")
         except (*BROKEN, Refused) as error:
-            reason = error.reason if isinstance(error, handshake.TurnedAway) else None
+            reason = error.code if isinstance(error, handshake.TurnedAway) else None
             return reason if reason in ("stranger", "turned_off", "waiting_for_owner") else "unreachable"
         return None
 
@@ -231,8 +231,8 @@ class GuestSide:
                 await self._pair(Code(pin, host.secret, tuple(map(split_endpoint, host.endpoints))), host.name)
                 return None
             except Refused as refusal:
-                if refusal.reason != "link_rejected":
-                    return "turned_off" if refusal.reason == "turned_off" else "unreachable"
+                if refusal.code != "link_rejected":
+                    return "turned_off" if refusal.code == "turned_off" else "unreachable"
         await self._tell_askers(host)
         await self._update(host.key, state="rejected", code=None, secret=b"")
         self._journal.note("pairing", f"{host.name} has rejected this machine's link")

@@ -18,6 +18,7 @@ from meshnode.core.identity import Card, Signed, verify
 from meshnode.core.pacing import Rate
 from meshnode.core.rosters import Profile
 from meshnode.core.sharing import Contact, Share, commitment_to, lock_for, pairing_code
+from meshnode.errors import Refused
 from meshnode.mail.notices import Postmaster
 from meshnode.mesh.directory import Contacts, Directory
 from meshnode.mesh.links import OutsideLinks
@@ -31,7 +32,6 @@ from meshnode.runtime.world import World
 from meshnode.sharing.shares import Shares
 from meshnode.store import inbox, outbound
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher

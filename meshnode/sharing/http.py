@@ -15,6 +15,7 @@ from anyio.abc import ByteStream
 from invites import one_off
 from invites.exchange import Exchange
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.mesh.joining import Inviter
 from meshnode.net.streams import BROKEN
 from meshnode.runtime.owner import Journal
@@ -23,7 +24,6 @@ from meshnode.sharing.one_off_links import OneOffLinks, link_id
 from meshnode.store import oneoffs
 from meshnode.store.database import Database
 from meshnode.store.oneoffs import OneOff
-from meshnode.thin.errors import Refused
 
 Trust = Callable[[], None]  # lifts the listener's limits for this connection
 
@@ -62,7 +62,7 @@ class HttpServer:
                 await (self._take_answer if target.answers else self._hand_over)(exchange, link, trust)
         except Refused as refused:
             step = "answered" if target.answers else "opened"
-            self._journal.note("refusal", f"one-off link {link.id.hex()} could not be {step}: {refused.reason}")
+            self._journal.note("refusal", f"one-off link {link.id.hex()} could not be {step}: {refused.code}")
             # A GET only asks how things stand, and curl would hide the body of an error.
             status = HTTPStatus.OK if exchange.method == "GET" else HTTPStatus.CONFLICT
             await exchange.respond(status, str(one_off_links.for_reader(refused)).encode())

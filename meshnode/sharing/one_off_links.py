@@ -23,6 +23,7 @@ from meshnode.core.envelopes import ID_BYTES
 from meshnode.core.identity import digest
 from meshnode.core.texts import check_text
 from meshnode.core.wording import size_in_words
+from meshnode.errors import Refused
 from meshnode.mail.inbox import Inbox, Lease, MayRead
 from meshnode.mail.notices import Postmaster
 from meshnode.runtime.changes import Changes
@@ -33,7 +34,6 @@ from meshnode.store import inbox, mailboxes, oneoffs, totals
 from meshnode.store.database import Database
 from meshnode.store.inbox import Message
 from meshnode.store.oneoffs import OneOff, Snapshot, Standing
-from meshnode.thin.errors import Refused
 
 if TYPE_CHECKING:
     from meshnode.node.dispatch import Dispatcher
@@ -306,4 +306,4 @@ def refusal(reason: str) -> Refused:
 
 def for_reader(refused: Refused) -> Refused:
     """Restate any refusal in the fixed words for readers. The store's own words may name paths."""
-    return refusal(refused.reason if refused.reason in _WORDS else "no_room")
+    return refusal(refused.code if refused.code in _WORDS else "no_room")

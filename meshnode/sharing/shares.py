@@ -14,6 +14,7 @@ from meshnode.core.endpoints import split_endpoint
 from meshnode.core.envelopes import ID_BYTES
 from meshnode.core.sharing import Contact, Share, lock_for
 from meshnode.core.wire import check_own
+from meshnode.errors import Refused
 from meshnode.mail import notices
 from meshnode.mail.approvals import Holds
 from meshnode.mesh.directory import Contacts, Directory
@@ -25,7 +26,6 @@ from meshnode.runtime.owner import Controls, Journal
 from meshnode.runtime.world import World
 from meshnode.store import inbox
 from meshnode.store.database import Database
-from meshnode.thin.errors import Refused
 
 _NO_LOCK = bytes(32)  # in a new share that has no link yet, and is not stored
 

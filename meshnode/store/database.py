@@ -12,10 +12,10 @@ import aiosqlite
 import anyio
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.store import schema
 from meshnode.store.damage import files
 from meshnode.store.damage.sweeper import Sweeper, may_be_of_damage
-from meshnode.thin.errors import Refused
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

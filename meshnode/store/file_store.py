@@ -19,7 +19,7 @@ from meshnode.core import limits
 from meshnode.core.attachments import SEGMENT, Attachments, Cipher, Digester, safe_names
 from meshnode.core.envelopes import AttachedFile
 from meshnode.core.texts import check_files
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.home import Home
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from meshnode.core import limits
 from meshnode.core.envelopes import ID_BYTES
 from meshnode.core.identity import Signed
 from meshnode.core.wire import W, Wire, decode, encode
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 
 def signed(row: Row | Mapping[str, Any]) -> Signed:

@@ -4,7 +4,7 @@ import sqlite3
 from functools import cache
 from importlib.resources import files
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 PAGE_BYTES = 4096  # recovery depends on this size
 

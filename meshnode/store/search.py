@@ -16,10 +16,10 @@ from anyio.to_thread import run_sync
 
 from meshnode.core import limits
 from meshnode.core.envelopes import from_stored
+from meshnode.errors import Refused
 from meshnode.store.database import Database
 from meshnode.store.history import SENT_AT, TABLES, Table
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 
 # Chinese, Japanese and Thai are written without spaces, so each of their characters is indexed as a word.
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")

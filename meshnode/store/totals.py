@@ -8,7 +8,7 @@ from typing import Literal
 
 from meshnode.core import limits
 from meshnode.core.envelopes import Envelope
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 # `readable` is unread mail that no reader holds a lease on.
 What = Literal["unread", "readable", "held", "bytes", "receipt bytes"]

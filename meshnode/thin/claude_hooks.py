@@ -80,7 +80,7 @@ def report(home: Home) -> None:
         try:
             session = _tell_node(home, event, by_human=by_human)
         except Refused as refusal:
-            if refusal.reason in hooks.LASTING_REFUSALS and name == "SessionStart":
+            if refusal.code in hooks.LASTING_REFUSALS and name == "SessionStart":
                 output["systemMessage"] = hooks.no_mailbox(refusal)
         else:
             if by_human and session["unread"]:
@@ -115,7 +115,7 @@ def wait(home: Home) -> None:
                     print(hooks.WAKE_LINE, file=sys.stderr, flush=True)
                     os._exit(_EXIT_TO_WAKE)
             except Refused as refusal:
-                if refusal.reason in ("session_ended", *hooks.LASTING_REFUSALS):
+                if refusal.code in ("session_ended", *hooks.LASTING_REFUSALS):
                     return
                 time.sleep(hooks.RECONNECT_SECONDS)
             if not attended:
@@ -193,8 +193,8 @@ def _send(home: Home, origin: dict[str, object], to: str, text: str) -> str:
     try:
         sent = hooks.urgent_call(home, "send_typed", origin=origin, stamp=os.urandom(16).hex(), to=to, text=text)
     except Refused as refusal:
-        if refusal.reason in ("node_stopped", "no_answer"):
-            raise Refused(refusal.reason, f"{refusal} {MAYBE_SENT}") from refusal
+        if refusal.code in ("node_stopped", "no_answer"):
+            raise Refused(refusal.code, f"{refusal} {MAYBE_SENT}") from refusal
         raise
     return "\n".join(
         " ".join(filter(None, [f"To {each['to']}, {each['state']}:", each["summary"], each.get("warning")]))

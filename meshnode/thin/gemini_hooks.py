@@ -112,7 +112,7 @@ class _Hook:
         try:
             session = self._tell_node("started", "idle")
         except Refused as refusal:
-            if refusal.reason in hooks.LASTING_REFUSALS:
+            if refusal.code in hooks.LASTING_REFUSALS:
                 self._notes.update(wakes=False)
                 return {"systemMessage": hooks.no_mailbox(refusal)}
             return {"systemMessage": hooks.STOPPED_LINE} if os.path.exists(self._home.stopped) else None

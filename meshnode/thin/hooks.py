@@ -69,7 +69,7 @@ def greeting(session: Json) -> str:
 
 def no_mailbox(refusal: Refused) -> str:
     """Return the line that tells the user which variable caused one of the `LASTING_REFUSALS`."""
-    variable = "MESHNODE_ATTACH" if refusal.reason == "bad_attachment" else "MESHNODE_AGENT"
+    variable = "MESHNODE_ATTACH" if refusal.code == "bad_attachment" else "MESHNODE_AGENT"
     return f"meshnode: this session gets no mail. Check {variable}: {refusal}"
 
 

@@ -192,7 +192,7 @@ class Pipe:
                     self._relay(node)
                 pause = _RECONNECT_SECONDS
             except (Refused, OSError) as error:
-                reason = getattr(error, "reason", "")
+                reason = getattr(error, "code", "")
                 pause = _RETRY_SECONDS.get(reason, _RETRY_OTHERWISE)
                 if reason != "node_stopped":
                     with self._lock:

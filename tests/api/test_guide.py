@@ -53,5 +53,7 @@ def test_every_example(desk, laptop, tmp_path):
 def test_the_table_has_every_method_with_its_arguments_and_real_types():
     methods = [each for name, each in vars(meshnode.Client).items() if not name.startswith("_")]
     usages = [f"{each.__name__}({', '.join(list(inspect.signature(each).parameters)[1:])})" for each in methods]
+    labels = ", ".join(meshnode.results.ChosenLabels.__annotations__)
+    usages = [usage.replace("labels)", f"{labels})") for usage in usages]
     assert [spans(usage)[0] for usage, _, _ in rows(GUIDE, "Method")] == usages
     assert all(hasattr(results, name) for _, _, returned in rows(GUIDE, "Method") for name in spans(returned))

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from meshnode.core.endpoints import typed_endpoint
+from meshnode.errors import Refused
 from meshnode.node import settings
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from tests.support.waiting import eventually
 

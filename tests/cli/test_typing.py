@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.node import settings
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 from tests.support.shared_mesh import fresh_name
 from tests.support.waiting import PATIENCE

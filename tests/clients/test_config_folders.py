@@ -6,7 +6,7 @@ import pytest
 
 from meshnode.clients.claude.connect import SettingsFile, find_config_dirs
 from meshnode.clients.claude.plugin import TOOL_NAMES
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 SERVER = "mcp__plugin_meshnode_meshnode"
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from meshnode.clients.checks import check_wiring
 from meshnode.clients.gemini import connect, jsonc
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.gemini_hooks import without_comments
 from meshnode.thin.home import Home
 from tests.support.waiting import PATIENCE

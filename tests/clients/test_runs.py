@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from meshnode.clients.runs import Ending, runner
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from tests.clients.model import ModelFailure, in_turn
 from tests.clients.runs import PROMPT, Runs
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from invites.codes import BadCode, Code, parse
 from meshnode.core.sharing import link_of, parse_link
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 CODE = Code(bytes(range(32)), bytes(range(16)), (("192.168.1.5", 7411), ("fd00::1", 7412), ("desk.example", 1)))
 

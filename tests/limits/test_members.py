@@ -126,7 +126,7 @@ async def test_requests_that_hang_are_bounded_and_delay_no_other_member(sim):
         try:
             await noisy.node.routes.ask(target.key, Enquiry())
         except Refused as refusal:
-            endings.append((refusal.reason, round(trio.current_time() - start)))
+            endings.append((refusal.code, round(trio.current_time() - start)))
 
     async with trio.open_nursery() as nursery:
         for _ in range(limits.ASKS_PER_LINK + 1):

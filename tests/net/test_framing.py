@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.net.frames import FRAMES, REQUESTS, Ask, FrameStream, Ping, framed, parse
-from meshnode.thin.errors import Refused
 from tests.support.refusals import refused
 
 ASK = Ask(number=7, request=b"request")

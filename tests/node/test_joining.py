@@ -59,7 +59,7 @@ async def test_of_machines_that_race_for_an_invite_one_joins(sim):
         try:
             await use(machine, code)
         except Refused as refusal:
-            outcomes.append(refusal.reason)
+            outcomes.append(refusal.code)
 
     async with trio.open_nursery() as nursery:
         for racer in racers:

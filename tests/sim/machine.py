@@ -13,6 +13,7 @@ from meshnode.core.envelopes import Labels
 from meshnode.core.grants import Grant, Sender
 from meshnode.core.identity import Identity
 from meshnode.doctor.storage import check_damage
+from meshnode.errors import Refused, first_cause
 from meshnode.node.calls import claims, doctor, history, reports
 from meshnode.node.calls.base import Context
 from meshnode.node.calls.caller import Caller
@@ -24,7 +25,6 @@ from meshnode.store import inbox, outbound, schema
 from meshnode.store.database import Database
 from meshnode.store.file_store import FileStore
 from meshnode.store.oneoffs import Snapshots
-from meshnode.thin.errors import Refused, first_cause
 from meshnode.thin.home import Home
 from tests.sim.disk import at_once, blank_database, copy_of, new_folder, refuse_writes
 from tests.sim.network import Host, Multicast
@@ -195,7 +195,7 @@ class Machine:
                     task_status.started()
                     await trio.sleep_forever()
         except* Refused as refusals:
-            if started or first_cause(refusals).reason != "store_failed":  # a full disk may keep it from starting
+            if started or first_cause(refusals).code != "store_failed":  # a full disk may keep it from starting
                 raise
         if not started:
             task_status.started()

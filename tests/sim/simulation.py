@@ -10,7 +10,7 @@ from typing import NamedTuple
 import trio
 import trio.testing
 
-from meshnode.thin.errors import first_cause
+from meshnode.errors import first_cause
 from tests.sim.machine import Machine
 from tests.sim.network import Wires
 

@@ -5,9 +5,9 @@ import sqlite3
 import anyio
 import pytest
 
+from meshnode.errors import Refused
 from meshnode.store import facts, schema
 from meshnode.store.database import Database, open_database
-from meshnode.thin.errors import Refused
 
 
 def with_database(tmp_path, use):

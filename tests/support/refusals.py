@@ -2,12 +2,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 
 @contextmanager
 def refused(reason, saying=""):
     with pytest.raises(Refused) as caught:
         yield
-    assert caught.value.reason == reason
+    assert caught.value.code == reason
     assert saying in str(caught.value)

@@ -99,7 +99,7 @@ class Daemon:
             if not (await self._our_server(conversation)).get("tools"):
                 return None
         except Refused as refusal:
-            if refusal.reason == "hub_refused":  # it has closed meanwhile
+            if refusal.code == "hub_refused":  # it has closed meanwhile
                 return None
             raise
         record = RECORDS.load(self._home, self._config_dir)

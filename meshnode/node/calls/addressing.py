@@ -14,12 +14,12 @@ from meshnode.core.addresses import (
     tidy,
 )
 from meshnode.core.endpoints import host_of, is_overlay
+from meshnode.errors import Refused
 from meshnode.net.network import hosts_named
 from meshnode.node.node import Node
 from meshnode.store import oneoffs, rows
 from meshnode.store.database import Database
 from meshnode.store.inbox import Message
-from meshnode.thin.errors import Refused
 
 _PROJECT = "project:"
 

@@ -2,10 +2,10 @@
 
 from meshnode import owner_results, results
 from meshnode.core.addresses import HUMAN, parse_address
+from meshnode.errors import Refused
 from meshnode.node.calls.base import CallAs, Context
 from meshnode.node.calls.caller import Caller
 from meshnode.store import history
-from meshnode.thin.errors import Refused
 
 
 class Peers(CallAs):

@@ -13,10 +13,10 @@ from meshnode.agents.sessions import Origin, Session
 from meshnode.core.addresses import HUMAN, agent_name
 from meshnode.core.controls import parse_attach_mode
 from meshnode.core.wire import Word
+from meshnode.errors import Refused
 from meshnode.node.calls.caller import Caller
 from meshnode.node.node import Node
 from meshnode.node.settings import Settings
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 Pid = Annotated[int, Field(gt=0, lt=2**31)]

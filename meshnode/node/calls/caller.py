@@ -16,6 +16,7 @@ from meshnode.core.envelopes import PLAIN, Labels
 from meshnode.core.identity import digest
 from meshnode.core.receipts import FINAL_STATES
 from meshnode.core.texts import one_line
+from meshnode.errors import Refused
 from meshnode.mail.inbox import Lease
 from meshnode.mail.outbox import Draft
 from meshnode.node.calls import reports
@@ -23,7 +24,6 @@ from meshnode.node.calls.addressing import find_id, find_recipients, names_a_gro
 from meshnode.node.node import Node
 from meshnode.store import inbox, runs
 from meshnode.store.inbox import Message
-from meshnode.thin.errors import Refused
 
 
 class Caller:

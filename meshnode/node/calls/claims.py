@@ -13,12 +13,12 @@ from meshnode.core.addresses import machine_name
 from meshnode.core.claims import ClaimRequest, Party, Ruling, Standing, parse_claim
 from meshnode.core.texts import one_line
 from meshnode.core.wording import age_in_words
+from meshnode.errors import Refused
 from meshnode.node.calls.addressing import with_mesh_name
 from meshnode.node.calls.base import CallAs, Context, Seconds
 from meshnode.node.calls.caller import Caller
 from meshnode.node.node import Node
 from meshnode.store import claims
-from meshnode.thin.errors import Refused
 
 
 class Claim(CallAs):
@@ -162,10 +162,10 @@ def _saying_why(node: Node, machine: bytes, outcome: str) -> Iterator[None]:
         yield
     except Refused as refusal:
         name = node.members.name(machine)
-        if refusal.reason == "needs_upgrade":
-            raise Refused(refusal.reason, f"{name} needs a newer meshnode for claims, so {outcome}.") from refusal
-        if refusal.reason == "store_failed":
-            raise Refused(refusal.reason, f"A disk is full or failing, here or on {name}, so {outcome}.") from refusal
+        if refusal.code == "needs_upgrade":
+            raise Refused(refusal.code, f"{name} needs a newer meshnode for claims, so {outcome}.") from refusal
+        if refusal.code == "store_failed":
+            raise Refused(refusal.code, f"A disk is full or failing, here or on {name}, so {outcome}.") from refusal
         raise Refused("unreachable", f"{name}, which decides it, can't be reached, so {outcome}.") from refusal
 
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from meshnode import results
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import find_id
 from meshnode.node.calls.base import CallAs, Context
@@ -20,7 +21,6 @@ from meshnode.store.history import Entry
 from meshnode.store.inbox import Message
 from meshnode.store.search import excerpt
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 
 class Thread(CallAs):

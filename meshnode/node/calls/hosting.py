@@ -12,12 +12,12 @@ from meshnode.clients.runs import runner
 from meshnode.core.addresses import HUMAN, POSTMASTER, agent_name, machine_name, parse_address
 from meshnode.core.grants import Grant, Sender
 from meshnode.core.wire import check_own
+from meshnode.errors import Refused
 from meshnode.hosting.process import attach_command
 from meshnode.node.calls.base import CallAs, Context, HexPath
 from meshnode.node.node import Node
 from meshnode.store import runs, totals
 from meshnode.thin.clients import folder_names
-from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
 from meshnode.thin.home import Home
 

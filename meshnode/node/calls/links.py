@@ -13,12 +13,12 @@ from meshnode.core.addresses import HUMAN, meant_by
 from meshnode.core.endpoints import all_are_local, split_endpoint, typed_endpoint
 from meshnode.core.texts import check_text
 from meshnode.core.wording import LINK_IS_LOCAL, size_in_words
+from meshnode.errors import Refused
 from meshnode.net.network import refresh_endpoints
 from meshnode.node.calls.base import CallAs, Context, HexPath, Seconds, path_from_hex
 from meshnode.node.calls.caller import Caller
 from meshnode.store import oneoffs
 from meshnode.store.oneoffs import OneOff
-from meshnode.thin.errors import Refused
 
 
 class MakeLink(CallAs):

@@ -9,13 +9,13 @@ from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
 from meshnode.core.envelopes import ChosenLabels, Labels, message_id
 from meshnode.core.grants import child_name
+from meshnode.errors import Refused
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import find_id, names_a_group
 from meshnode.node.calls.base import Call, CallAs, Context, HexPath, Seconds, StatedOrigin, path_from_hex
 from meshnode.node.calls.caller import Caller
 from meshnode.node.node import Node
 from meshnode.store import sent
-from meshnode.thin.errors import Refused
 
 Stamp = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 

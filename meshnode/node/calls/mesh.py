@@ -7,13 +7,13 @@ from typing import cast
 from invites import codes, line
 from meshnode import __version__, owner_results
 from meshnode.core.addresses import machine_name
+from meshnode.errors import Refused
 from meshnode.net.network import reach
 from meshnode.node import settings
 from meshnode.node.calls import reports
 from meshnode.node.calls.base import Call, Context
 from meshnode.node.node import Node
 from meshnode.store import machines, outbound, totals
-from meshnode.thin.errors import Refused
 
 
 class Status(Call):

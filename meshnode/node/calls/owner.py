@@ -15,6 +15,7 @@ from meshnode.core.identity import digest
 from meshnode.core.sharing import Contact
 from meshnode.core.texts import one_line
 from meshnode.core.wire import Word
+from meshnode.errors import Refused
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import id_digits
 from meshnode.node.calls.base import CallAs, Context, HexPath
@@ -23,7 +24,6 @@ from meshnode.store import inbox, owner
 from meshnode.store.inbox import Message
 from meshnode.store.owner import Whose
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 _OWNERS = "That is for this machine's owner to decide."
 _HELD_IS_OWNERS = "Held mail is for a person to see and release."

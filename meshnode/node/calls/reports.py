@@ -10,13 +10,13 @@ from meshnode import owner_results, results
 from meshnode.core.envelopes import Labels
 from meshnode.core.rosters import Profile
 from meshnode.core.wording import Check
+from meshnode.errors import Refused
 from meshnode.mail.outbox import Draft
 from meshnode.mail.transit import warn
 from meshnode.node.node import Node
 from meshnode.store.history import Entry
 from meshnode.store.inbox import Message
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 _SHOWN_LABELS = tuple(results.Labels.__annotations__)
 _LEAST_FAR_FIRST = ("refused", "expired", "cancelled", "queued", "relayed", "held", "delivered", "read")
@@ -79,7 +79,7 @@ def _of_unsent(node: Node, draft: Draft, refusal: Refused) -> results.Unsent:
         "reply_held": False,
         "to": address,
         "state": "refused",
-        "reason": refusal.reason,
+        "reason": refusal.code,
         "summary": str(refusal),
     }
 

@@ -7,10 +7,10 @@ from meshnode import owner_results
 from meshnode.agents.sessions import Session
 from meshnode.core.addresses import parse_address
 from meshnode.core.controls import AttachMode, Mode, Reach
+from meshnode.errors import Refused
 from meshnode.node.calls.base import Call, CallAs, Context, Conversation, HexPath, Pid, StatedOrigin
 from meshnode.node.node import Node
 from meshnode.store import totals
-from meshnode.thin.errors import Refused
 
 State = Literal["idle", "working", "awaiting_approval"] | None
 

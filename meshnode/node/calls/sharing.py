@@ -16,10 +16,10 @@ from meshnode.core.sharing import Share, link_of, parse_link
 from meshnode.core.texts import one_line
 from meshnode.core.wire import decode
 from meshnode.core.wording import SHARE_IS_LOCAL
+from meshnode.errors import Refused
 from meshnode.node.calls import reports
 from meshnode.node.calls.base import CallAs, Context, Seconds
 from meshnode.node.node import Node
-from meshnode.thin.errors import Refused
 
 _OWNERS = "Who may reach this machine is for a person to decide."
 

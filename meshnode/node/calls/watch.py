@@ -7,6 +7,7 @@ from meshnode.core import limits
 from meshnode.core.addresses import HUMAN
 from meshnode.core.rosters import Presence
 from meshnode.core.wording import HOLDS
+from meshnode.errors import Refused
 from meshnode.node.calls import reports
 from meshnode.node.calls.addressing import find_id
 from meshnode.node.calls.base import CallAs, Context
@@ -15,7 +16,6 @@ from meshnode.store import history, sent
 from meshnode.store.history import Headline, Step
 from meshnode.store.inbox import Message
 from meshnode.store.sent import Sent
-from meshnode.thin.errors import Refused
 
 _OWNERS = "`watch` shows everyone's mail, held mail too, and so is for a person."
 

@@ -23,13 +23,13 @@ from pydantic import BaseModel
 
 from meshnode.agents.sessions import Origin, Session
 from meshnode.core import limits
+from meshnode.errors import Refused
 from meshnode.node.calls.caller import Caller, RunCaller
 from meshnode.node.lines import Lines
 from meshnode.node.mcp.pages import Result
 from meshnode.node.mcp.tools import Invocation, call_tool
 from meshnode.node.node import Node
 from meshnode.runtime.jobs import Signal
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from meshnode import results
 from meshnode.core import attachments, limits
 from meshnode.core.texts import fenced, fenced_file, standing_instructions
 from meshnode.core.wording import age_in_words
+from meshnode.errors import Refused
 from meshnode.thin import files
-from meshnode.thin.errors import Refused
 from meshnode.thin.home import Home
 
 

@@ -14,10 +14,10 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
 from meshnode import __version__
+from meshnode.errors import Refused
 from meshnode.node.mcp.pages import Result
 from meshnode.node.mcp.tools import Invocation
 from meshnode.runtime.jobs import Signal
-from meshnode.thin.errors import Refused
 from meshnode.thin.tools import INSTRUCTIONS, TOOLS
 
 CallTool = Callable[[object, Invocation], Awaitable[Result]]  # it takes the request's id too
@@ -80,9 +80,9 @@ async def serve(
         try:
             result = await call(context.request_id, invocation)
         except Refused as refusal:
-            if refusal.reason == "no_such_tool":  # which MCP counts as a fault of the request, not of a tool
+            if refusal.code == "no_such_tool":  # which MCP counts as a fault of the request, not of a tool
                 raise MCPError(types.INVALID_PARAMS, str(refusal)) from refusal
-            result = Result(f"{refusal} ({refusal.reason})", failed=True)
+            result = Result(f"{refusal} ({refusal.code})", failed=True)
         text = types.TextContent(text=result.text.encode(errors="replace").decode())  # a path needn't be Unicode
         images = [types.ImageContent(data=b64encode(data).decode(), mime_type=kind) for kind, data in result.images]
         return types.CallToolResult(content=[text, *images], is_error=result.failed)

@@ -15,11 +15,11 @@ from meshnode.core import limits
 from meshnode.core.envelopes import ChosenLabels
 from meshnode.core.texts import check_files, standing_instructions
 from meshnode.core.wire import describe
+from meshnode.errors import Refused
 from meshnode.node.calls import agents, claims, history, reports
 from meshnode.node.calls.caller import Caller
 from meshnode.node.mcp import pages
 from meshnode.node.mcp.pages import Page, Result
-from meshnode.thin.errors import Refused
 from meshnode.thin.files import lies_in
 from meshnode.thin.home import Home
 from meshnode.thin.pipe import STAMP, WAITED

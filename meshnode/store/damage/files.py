@@ -13,10 +13,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from meshnode.errors import Refused
 from meshnode.store import schema
 from meshnode.store.damage.tables import Table, all_tables, lenient
 from meshnode.store.schema import PAGE_BYTES
-from meshnode.thin.errors import Refused
 
 RECOVER = "Run `meshnode recover`, which keeps a copy and saves all that can be read."
 VERSIONS = range(1, 256)  # any other version number is damage, and no sign of a newer release
@@ -96,7 +96,7 @@ def is_sound(path: str) -> bool:
     except (sqlite3.DatabaseError, UnicodeDecodeError):
         return False
     except Refused as refused:
-        if refused.reason != "store_damaged":
+        if refused.code != "store_damaged":
             raise
         return False
 

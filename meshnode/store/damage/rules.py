@@ -15,10 +15,10 @@ from meshnode.core.membership import Role, read_record
 from meshnode.core.receipts import SignedReceipt, Verdict, VerdictState
 from meshnode.core.rosters import Presence, Profile, Roster
 from meshnode.core.wire import decode, unpack
+from meshnode.errors import Refused
 from meshnode.store import contacts, inbox, oneoffs, runs
 from meshnode.store.damage.tables import Cells, Garbled, Table
 from meshnode.store.rows import signed
-from meshnode.thin.errors import Refused
 
 _TYPES = {"INTEGER": int, "REAL": float, "TEXT": str, "BLOB": bytes}
 _KEYS = ("sender", "recipient", "relay", "author", "addressee", "target", "machine", "key")
@@ -41,7 +41,7 @@ def fault_in(table: Table, row: Cells) -> str | None:
     try:
         sound = table.name not in _RULES or _RULES[table.name](row)
     except Refused as refusal:
-        return "its signature is broken" if refusal.reason == "bad_signature" else "it can't be decoded"
+        return "its signature is broken" if refusal.code == "bad_signature" else "it can't be decoded"
     except ValueError:
         sound = False
     return None if sound else "its contents are not as they were written"

@@ -17,11 +17,11 @@ import anyio.lowlevel
 from meshnode.core import limits
 from meshnode.core.receipts import Verdict, VerdictState
 from meshnode.core.wire import encode
+from meshnode.errors import Refused
 from meshnode.store import verdicts
 from meshnode.store.damage import tables
 from meshnode.store.damage.rules import fault_in
 from meshnode.store.damage.tables import Cells, DamagedRow, Table, all_tables, lenient
-from meshnode.thin.errors import Refused
 
 # These tables grow with the mail, so they are swept a stretch of rows at a time.
 _LONG = (
@@ -115,7 +115,7 @@ class Sweeper:
 def may_be_of_damage(error: Exception) -> bool:
     """Return whether a query could have failed with this error because it read a damaged row."""
     if isinstance(error, Refused):
-        return error.reason in _SYMPTOMS
+        return error.code in _SYMPTOMS
     if isinstance(error, sqlite3.OperationalError):
         return "UTF-8" in str(error)
     return isinstance(error, TypeError | ValueError | AttributeError | OverflowError | sqlite3.IntegrityError)

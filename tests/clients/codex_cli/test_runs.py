@@ -6,7 +6,7 @@ import pytest
 
 from meshnode.clients.codex import runs
 from meshnode.clients.runs import Ending, Launch, Order
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 from meshnode.thin.launch import thin_command
 from tests.clients.model import ModelFailure, in_turn
 from tests.support.waiting import PATIENCE, eventually

@@ -4,7 +4,7 @@ import wsproto
 
 from meshnode.clients.codex.websocket import WebSocket
 from meshnode.core import limits
-from meshnode.thin.errors import Refused
+from meshnode.errors import Refused
 
 PIECE = 2**16
 
