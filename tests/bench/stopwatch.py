@@ -13,13 +13,13 @@ STOPS = [
     ("Addressing, sealing and signing", "sender", "meshnode.store.database:Database.run"),
     ("The sender's statements", "sender", "meshnode.store.database:_Disk.commit"),
     ("The sender's commit", "sender", "meshnode.node.dispatch:Dispatcher.after_commit"),
-    ("Fetching and framing the envelope", "sender", "anyio.streams.tls:TLSStream.send"),
-    ("TLS, and waking the other node", "recipient", "meshnode.mail.receiving:Receiver.receive"),
+    ("Putting the envelope in a request", "sender", "meshnode.net.link:Link.send"),
+    ("Framing, TLS, and waking the other node", "recipient", "meshnode.mail.receiving:Receiver.receive"),
     ("Verifying and opening", "recipient", "meshnode.store.database:Database.run"),
     ("The recipient's statements", "recipient", "meshnode.store.database:_Disk.commit"),
     ("The recipient's commit", "recipient", "meshnode.node.dispatch:Dispatcher.after_commit"),
-    ("Leasing the mail to its reader", "recipient", "meshnode.node.calls.caller:Caller.count_turns"),
-    ("The MCP SDK writes the result", "recipient", "meshnode.node.lines:Lines.send"),
+    ("Handing the mail to its reader", "recipient", "meshnode.node.calls.caller:Caller.count_turns"),
+    ("The MCP SDK writes the result", "recipient", "meshnode.node.lines:Lines.send_now"),
 ]
 LAST_STEP = "The reader's pipe"
 

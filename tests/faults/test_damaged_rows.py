@@ -82,7 +82,8 @@ async def busy_machine(sim):
         runs.add(db, Run(bytes.fromhex(spawned["id"]), "helper", "helper", *asker, "claude", 1.0, True, "x"))
         runs.note_conversation(db, "helper", "claude", "earlier")
         db.execute("INSERT INTO former_names VALUES ('old', 'api')")
-        db.execute("INSERT INTO one_offs VALUES (?, 'api', 'f', 1, ?, 'open', 1, NULL)", (bytes(12), bytes(32)))
+        link = bytes(12), bytes(32), victim.clock.wall() + limits.ONE_OFF_LIFETIME
+        db.execute("INSERT INTO one_offs VALUES (?, 'api', 'f', 1, ?, 'open', ?, NULL)", link)
         db.execute("INSERT INTO arriving VALUES (?, ?, 1, 1e6)", (bytes(12), near.key))
 
     await victim.node.world.database.run(fill_the_rest)
