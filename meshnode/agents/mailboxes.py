@@ -131,11 +131,15 @@ class Readers:
         return self._counted(self._awaited, question, mailbox)
 
     def notify(self, mailboxes: Iterable[str], filed: Message | None = None) -> None:
-        """Tell the readers and the wakers of these mailboxes that their mail has changed, and what has just arrived."""
+        """Tell the waiting readers of these mailboxes that their mail has changed, and what has just arrived."""
         if filed and self.has_listener(filed.mailbox):
             self.just_filed[filed.mailbox] = filed
         for mailbox in sorted(mailboxes):
-            self.mail_changed.notify(self._renamed.get(mailbox, mailbox))
+            self.mail_changed.notify(self.present_name(mailbox))
+
+    def present_name(self, mailbox: str) -> str:
+        """Return a mailbox's name now. Mail that was leased before a renaming still has the old one."""
+        return self._renamed.get(mailbox, mailbox)
 
     def rename(self, old: str, new: str) -> None:
         """Pass notifications for a mailbox's old name on to those who watch its new one."""

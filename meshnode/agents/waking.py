@@ -7,6 +7,7 @@ and `DaemonWatch` waits on its behalf.
 
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -145,12 +146,6 @@ class Waker:
         """Wake the session whenever a wake is due, until `stop` is called."""
         with self._scope:
             while True:
-                await self._watch(self._session.mailbox)
-
-    async def _watch(self, mailbox: str) -> None:
-        """Act on each change in the mailbox, and return when the session has been renamed."""
-        with self._readers.mail_changed.watch(mailbox) as self._changed:
-            while mailbox == self._session.mailbox:
                 try:
                     next_look = await self._step()
                 except Exception:  # a session must not go deaf for one fault
@@ -269,6 +264,11 @@ class Wakers:
         """Have the waker of a mailbox, or else every waker, work out again whether a wake is due."""
         for waker in filter(None, [self.at(mailbox)] if mailbox else self._by_mailbox.values()):
             waker.look_again()
+
+    def notify(self, mailboxes: Iterable[str]) -> None:
+        """Have the wakers of these mailboxes look at their unread mail, which has changed. `Waker.run` does that."""
+        for mailbox in sorted(mailboxes):
+            self.look_again(self._readers.present_name(mailbox))
 
     def inbox_read(self, mailbox: str) -> None:
         """Note that a session has read its inbox, so that its reminders start over."""

@@ -120,7 +120,9 @@ class Inbox:
         """Give leased messages back unread, since their reader never saw them."""
         if messages:
             await self._database.run(inbox.release, messages)
-            self._readers.notify({message.mailbox for message in messages})
+            mailboxes = {message.mailbox for message in messages}
+            self._readers.notify(mailboxes)
+            self._wakers.notify(mailboxes)
 
     async def _record(self) -> None:
         shown = list(self._unrecorded)

@@ -49,7 +49,8 @@ class Dispatcher:
         """Tell each part of the changes that concern it. They are on disk by now, so it is safe to speak of them."""
         node = self._node
         node.courier.deliver(changes.recipients, with_attachments=changes.with_attachments, sealed=changes.sealed)
-        node.readers.notify(changes.mailboxes, changes.filed)  # for a waiting `Inbox.read`, or else the `Waker`
+        node.readers.notify(changes.mailboxes, changes.filed)  # ends the wait of an `Inbox.read`
+        node.wakers.notify(changes.mailboxes)
         node.receipt_sender.send_soon(changes.senders)
         node.relays.cover(changes.recipients)
         node.relays.update(changes.relays)
