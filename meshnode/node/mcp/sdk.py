@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -10,6 +11,7 @@ import mcp_types as types
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
+from mcp.server.runner import serve_loop
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
@@ -35,10 +37,23 @@ class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStre
         self._write = write
         self._is_busy = is_busy
         self._lines = lines
+        self._peeked: SessionMessage | None = None
         self._unsent: list[str] = []
         self._written = Signal()
 
+    async def opens_with_handshake(self) -> bool:
+        """Wait for the first message, and return whether it is `initialize`. The message is kept for `receive`."""
+        with suppress(anyio.EndOfStream):
+            self._peeked = await self.receive()
+            return (
+                isinstance(self._peeked.message, types.JSONRPCRequest) and self._peeked.message.method == "initialize"
+            )
+        return False
+
     async def receive(self) -> SessionMessage:
+        if peeked := self._peeked:
+            self._peeked = None
+            return peeked
         if (line := await anext(self._lines, None)) is None:
             raise anyio.EndOfStream
         try:
@@ -94,5 +109,9 @@ async def serve(
     transport = _Transport(lines, write, is_busy)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(transport.flush_bursts)
-        await server.run(transport, transport, server.create_initialization_options())
+        if await transport.opens_with_handshake():
+            # `Server.run` would find that out too, and then pass every later request through one more task.
+            await serve_loop(server, transport, transport, lifespan_state={})
+        else:
+            await server.run(transport, transport, server.create_initialization_options())
         tasks.cancel_scope.cancel()
