@@ -10,6 +10,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import aiosqlite
 import anyio
+import anyio.lowlevel
 
 from meshnode.core import limits
 from meshnode.errors import Refused
@@ -46,9 +47,9 @@ class Database:
         self._db = db
         self._driver = driver
         self._path = path
-        self._next: _Batch | None = None
+        self._committing: _Batch | None = None
+        self._next: _Batch | None = None  # the one that new queries join
         self._written: anyio.Event | None = None  # exists only while someone waits for it
-        self._turn = anyio.Lock()  # taking it yields, so all that are ready to run join the batch
 
     async def run(self, query: Callable[[sqlite3.Connection, *Args], T], *args: *Args) -> T:
         """Run a query as one transaction, and return its result once its changes are on disk.
@@ -70,7 +71,7 @@ class Database:
 
         It may change the tables that are kept in memory, as taking a lease does.
         """
-        if not self._next and not self._turn.locked():
+        if not self._next and not self._committing:
             self._db.execute("BEGIN")
             try:
                 result = query(self._db, *args)
@@ -103,14 +104,16 @@ class Database:
             await self._next.done.wait()
             return
         self._next = batch = _Batch([job])
-        async with self._turn:
-            self._next, rows_changed = None, self._db.total_changes
-            try:
-                await self._commit(batch.jobs)
-                if self._db.total_changes != rows_changed:
-                    self._note_write()
-            finally:
-                batch.done.set()
+        # Even with no commit to wait for, let all the tasks that are ready join this batch.
+        await (self._committing.done.wait() if self._committing else anyio.lowlevel.checkpoint())
+        self._committing, self._next, rows_changed = batch, None, self._db.total_changes
+        try:
+            await self._commit(batch.jobs)
+            if self._db.total_changes != rows_changed:
+                self._note_write()
+        finally:
+            self._committing = None
+            batch.done.set()
 
     async def _commit(self, jobs: list[_Job]) -> None:
         try:
