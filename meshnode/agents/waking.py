@@ -274,6 +274,7 @@ class Wakers:
         """Note that a session has read its inbox, so that its reminders start over."""
         if waker := self.at(mailbox):
             waker.schedule.inbox_read(anyio.current_time())
+            waker.unresponsive = False
 
     def tools_listed(self, pid: int) -> None:
         """Note that a client has listed our tools, after which a woken session can call `inbox`."""

@@ -45,7 +45,7 @@ class ClaimDecider:
         self._telling = Jobs(self._tasks, self._tell_of_turns)
 
     async def start(self) -> None:
-        """Start the timer. No stored claim may last longer than it was taken for, even if the clock was set back."""
+        """Shorten any stored claim that would last too long because the clock was set back, and start the timer."""
         with suppress(Refused):
             await self._database.run(claims.bring_within_length, self._now())
         self._watching.poke()

@@ -19,9 +19,10 @@ from meshnode.thin.launch import take_lock
 
 
 def recover_store(home: Home) -> tuple[str | None, dict[str, int]]:
-    """Stop the node and replace its database, unless that is sound.
+    """Stop the node, and rebuild its database if that is damaged.
 
-    Return the folder in which the damaged files are kept, and the number of rows saved from each table.
+    Return the folder in which the damaged files are kept, or None if there was no damage, and the number of rows saved
+    from each table.
     """
     with _without_a_node(home):
         try:

@@ -146,7 +146,7 @@ class _ProgressLine:
     """A line on standard error that a thread keeps redrawing, and erases at the end."""
 
     def __init__(self, describe: Callable[[], str], delay: float) -> None:
-        """Start drawing after `delay`. What `describe` gives before its last line break is printed for good."""
+        """Start drawing after `delay`. The last line of `describe()` is redrawn, and earlier ones stay."""
         import threading  # a command whose output is piped does without it
 
         self._describe = describe

@@ -5,7 +5,7 @@ of a message belongs in `Labels`, which is sent and stored whole.
 """
 
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,12 +15,11 @@ from meshnode.core.attachments import Attachments, safe_names, stream_size
 from meshnode.core.identity import Card, Identity, Signed, Statement, digest, seal, verify
 from meshnode.core.wire import FEATURES, Count, Key, Wire, Word, check, decode, encode, unpack
 from meshnode.errors import Refused
+from meshnode.results import Intent
 
 ID_BYTES = 12
 MessageId = Annotated[bytes, Field(min_length=ID_BYTES, max_length=ID_BYTES)]
 Stamp = Annotated[bytes, Field(min_length=16, max_length=16)]  # random, and the same when a send is retried
-
-Intent = Literal["question", "fix", "review", "news"]
 
 
 class AttachedFile(Wire):

@@ -50,7 +50,7 @@ class Courier:
     def deliver(
         self, recipients: Collection[bytes], *, with_attachments: bool, sealed: QueuedEnvelope | None = None
     ) -> None:
-        """Start sending whatever is queued for these machines.
+        """Start the job `_deliver_all` for each of these machines, which sends whatever is queued for it.
 
         `sealed` is their only new envelope, if the caller has it at hand. It is then sent without a look at the store,
         provided that nothing is queued before it.

@@ -117,9 +117,8 @@ class Outbox:
         """Encrypt the draft's files into one stream on disk, and then seal the letter that holds their key."""
         world = self._world
         async with self._attachment_receiver.in_use:
-            if earlier := await world.database.run(
-                sent.get, sent_id
-            ):  # a retry must not replace attachments that may have left
+            # A retry must not replace attachments that may have left.
+            if earlier := await self._database.run(sent.get, sent_id):
                 return earlier
             self._attachment_receiver.note_attachments()
             key = world.random.randbytes(32)
@@ -169,7 +168,7 @@ class Outbox:
             if draft.needs_approval:
                 return self._approvals.keep(db, message, signed, changes)
             queued = self._keep(db, envelope, signed, leaving)
-            if leaving and not attachments and self._committing == 1:  # or it could overtake an earlier message
+            if leaving and not attachments and self._committing == 1:  # one of several could overtake the others
                 changes.sealed = queued
             changes.recipients.add(draft.recipient)
             changes.with_attachments = bool(attachments)

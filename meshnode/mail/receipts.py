@@ -143,8 +143,8 @@ class ReceiptSender:
     def write(self, sender: bytes, given: Sequence[Given], known: Mapping[str, Presence] = {}) -> Signed:
         """Seal and sign verdicts as one receipt for their sender.
 
-        The verdict on an unread message also says who is at its mailbox: as in `known`, or else as it is now. An
-        outsider is not told the account.
+        Each verdict on unread mail carries the presence at its mailbox, which is taken from `known` or else looked up
+        now. An outsider is not told the account's name.
         """
         unread_in = {mailbox for verdict, mailbox in given if mailbox and verdict.state != "read"}
         presence = {mailbox: known.get(mailbox) or self._policy.presence(mailbox) for mailbox in unread_in}

@@ -7,6 +7,7 @@ to without waiting, so that a frame leaves at once and not on a later turn of th
 import asyncio
 import logging
 import math
+import os
 import socket
 import ssl
 from collections import deque
@@ -120,6 +121,10 @@ class SocketStream(asyncio.Protocol, ByteStream):
         return True  # we may still send
 
     def connection_lost(self, exc: Exception | None) -> None:
+        # A write that fails ends the connection at once, but what the peer sent before it hung up still counts.
+        with suppress(OSError):
+            while exc and (data := os.read(self._transport.get_extra_info("socket").fileno(), RECEIVE_BYTES)):
+                self._received.append(data)
         self._ending = self._ending or (anyio.BrokenResourceError if exc else anyio.ClosedResourceError)
         self._arrived.set()
         self._drained.set()

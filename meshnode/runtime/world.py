@@ -19,7 +19,7 @@ class Clock(Protocol):
     """Tells the time."""
 
     def wall(self) -> float:
-        """Return the calendar time. It may be wrong and may jump, so no message's fate depends on it."""
+        """Return the calendar time. It may be wrong and may jump, so a message's lifetime is counted in `Uptime`."""
 
     def elapsed(self) -> float:
         """Return a count of seconds that only goes forward, also while the machine sleeps."""

@@ -128,6 +128,7 @@ class FileStore:
                 while attachments.fits(sound, segment := stream.read(min(SEGMENT, attachments.size - sound))):
                     sound += len(segment)
                 os.fsync(stream.fileno())  # if the stream is whole, no further chunk will sync it
+                sync_entry(self._stream_of(message_id))
             return sound
 
         return await self._do(measure)

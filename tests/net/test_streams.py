@@ -1,6 +1,7 @@
 """Links over the real TCP and TLS streams, which the simulator replaces."""
 
 import os
+import socket
 from contextlib import asynccontextmanager
 
 import anyio
@@ -11,6 +12,7 @@ from meshnode.core import limits
 from meshnode.net import tls
 from meshnode.net.frames import Answer, FrameStream
 from meshnode.net.link import Link
+from meshnode.net.streams import SocketStream, StreamAttribute
 from meshnode.net.transports.tcp import Tcp
 from tests.support.refusals import refused
 
@@ -87,3 +89,15 @@ def test_an_ask_fails_when_the_peer_hangs_up(connected):
             assert link.ended == "closed"
 
     anyio.run(main)
+
+
+def test_what_a_peer_sent_before_it_hung_up_outlives_a_failed_write():
+    async def main():
+        ours, theirs = socket.socketpair()
+        async with await SocketStream.take_over(ours) as stream:
+            with theirs:
+                theirs.sendall(b"!flushed 1\n")
+            stream.extra(StreamAttribute.write_now)(b"too late")
+            return await stream.receive()
+
+    assert anyio.run(main) == b"!flushed 1\n"

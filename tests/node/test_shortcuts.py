@@ -75,7 +75,7 @@ from meshnode.node.mcp import connection
 connection.load_sdk()
 assert not {"mcp.client", "mcp.server.mcpserver"} & sys.modules.keys()
 assert "defer_build" not in pydantic.BaseModel.model_config
-from mcp import ClientSession
-from mcp.server import Server
+import mcp.server
+assert mcp.server.Server and mcp.ClientSession
 """
     subprocess.run([sys.executable, "-c", script], env={"HOME": str(tmp_path)}, check=True)

@@ -46,9 +46,9 @@ def load_sdk() -> None:
 @cache
 def _import_sdk() -> None:
     """Import the MCP SDK's server, in about half of the memory and time that a plain import takes."""
-    for package in ("mcp", "mcp.server"):  # each would import its client or its web server, which we don't use
-        if package not in sys.modules:
-            sys.modules[package] = _unrun_package(package)
+    if "mcp" not in sys.modules:  # these two packages would import the client and the web server, which we don't use
+        sys.modules["mcp"] = root = _unrun_package("mcp")
+        sys.modules["mcp.server"] = vars(root)["server"] = _unrun_package("mcp.server")
     # The SDK defines some 500 models, of which a session needs a dozen. Each is now built when it is first used.
     BaseModel.model_config["defer_build"] = True
     try:
