@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TypeVar, Unpack, cast, overload
 
@@ -22,6 +22,8 @@ class Client(BaseClient):
     the node if need be, unless `meshnode down` stopped it. Results are dictionaries with the fields of `--json`.
     Whatever meshnode declines to do raises `Refused`. Times are in seconds, and an id can be cut to six digits.
     """
+
+    _AWAITS_RESTART = True
 
     # Sending
 
@@ -63,8 +65,9 @@ class Client(BaseClient):
 
         `to` may be a list of addresses, or of `project:NAME` for every live agent of a project. Each recipient then
         has an entry in the result's `recipients`. One that refuses raises nothing, since the others have the message.
+        An address that can't be looked up raises `Refused`, and then nothing is sent.
         """
-        request = requests.send(to, text, files=files, wait=wait, **labels)
+        request = requests.send(requests.one_or_a_list(to), text, files=files, labels=labels, wait=wait)
         return requests.send_outcome(to, self._call(request))
 
     def reply(
@@ -77,7 +80,7 @@ class Client(BaseClient):
         **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult:
         """Answer a received message. The options are those of `send`. A notice from the node takes no reply."""
-        request = requests.reply(message_id, text, files=files, wait=wait, **labels)
+        request = requests.reply(message_id, text, files=files, labels=labels, wait=wait)
         return requests.single_outcome(self._call(request))
 
     @overload
@@ -120,7 +123,7 @@ class Client(BaseClient):
         while True:
             with self._exchange(requests.page_to_serve(wait)) as page:
                 for message in self._unhandled(page):
-                    _refuse_awaitable(handler(message))
+                    _require_has_run(handler(message))
             if not page["messages"] and wait is not None:
                 return
 
@@ -210,7 +213,7 @@ class Client(BaseClient):
 
     def _ask(self, request: Request[T]) -> tuple[Connection, T]:
         """Make the request, again if the node restarts, and return its result with the connection still open."""
-        attempts = Attempts(request, self.name)
+        attempts = Attempts(request, self.name, awaits_restart=self._AWAITS_RESTART)
         while True:
             try:
                 return self._try(request, attempts, limits.CALL_TIMEOUT)
@@ -236,9 +239,11 @@ def _finish(node: Connection, *, is_read: bool) -> None:
         node.lines.read()
 
 
-def _refuse_awaitable(returned: object) -> None:
-    """Raise if a handler was async. It has not run, so its mail must not become read."""
+def _require_has_run(returned: object) -> None:
+    """Raise if a handler was async or a generator. Its body has not run, so its mail must not become read."""
     if isinstance(returned, Coroutine):
         returned.close()
     if isinstance(returned, Awaitable):
         raise TypeError("Client.serve can't await a handler. Use AsyncClient.serve.")
+    if isinstance(returned, Generator | AsyncGenerator):
+        raise TypeError("A handler must not yield, since nothing would run it.")

@@ -58,7 +58,7 @@ class AsyncClient(BaseClient):
         **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult | results.GroupResult:
         """Send a message to `agent@machine`, and return how far it has got."""
-        request = requests.send(to, text, files=files, wait=wait, **labels)
+        request = requests.send(requests.one_or_a_list(to), text, files=files, labels=labels, wait=wait)
         return requests.send_outcome(to, await self._call(request))
 
     async def reply(
@@ -71,7 +71,7 @@ class AsyncClient(BaseClient):
         **labels: Unpack[results.ChosenLabels],
     ) -> results.SendResult:
         """Answer a received message."""
-        request = requests.reply(message_id, text, files=files, wait=wait, **labels)
+        request = requests.reply(message_id, text, files=files, labels=labels, wait=wait)
         return requests.single_outcome(await self._call(request))
 
     @overload
@@ -105,7 +105,9 @@ class AsyncClient(BaseClient):
         while True:
             async with self._exchange(requests.page_to_serve(wait)) as page:
                 for message in self._unhandled(page):
-                    await handler(message)
+                    if not isinstance(handling := handler(message), Awaitable):
+                        raise TypeError("AsyncClient.serve needs an `async def` handler that doesn't yield.")
+                    await handling
             if not page["messages"] and wait is not None:
                 return
 

@@ -55,6 +55,8 @@ class ShareTerms(TypedDict, total=False):
 class OwnerClient(Client):
     """A client that also has the calls that run the machine: its mesh, controls, hosting, shares and links."""
 
+    _AWAITS_RESTART = False  # a command ends as soon as `meshnode down` stops the node
+
     def __init__(
         self, home: Home, agent: str | None = None, *, patience: float | None = None, starts_node: bool = True
     ) -> None:
@@ -86,7 +88,7 @@ class OwnerClient(Client):
         A reply in it becomes read only if the block ends well. Using a `stamp` again sends no second message.
         """
         request = requests.send(
-            to, text, stamp=stamp, reply_to=reply_to, files=files, wait=wait, spawns=spawns, **labels
+            to, text, stamp=stamp, reply_to=reply_to, files=files, wait=wait, spawns=spawns, labels=labels
         )
         return self._exchange(request)
 

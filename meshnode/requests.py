@@ -5,10 +5,12 @@ for its answer.
 """
 
 import os
+import re
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Generic, TypeVar, Unpack, cast, get_args
+from io import IOBase
+from typing import Generic, TypeVar, cast, get_args
 
 from meshnode import results
 from meshnode.core import limits
@@ -29,6 +31,7 @@ _SENDS = ("send", "send_labelled")
 _NO_VERDICT = ("node_stopped", "no_answer", "stopped", "start_failed")  # the node may have acted before any of these
 _OUTAGES = ("node_stopped", "no_answer", "stopped", "paused")
 _OUTAGE_POLL = 0.5  # seconds
+_RESTART_SECONDS = 10  # for which a node that was stopped during a wait may be restarting, as after `meshnode config`
 
 
 class Request(Generic[T]):
@@ -50,8 +53,10 @@ class Request(Generic[T]):
 class Attempts:
     """The tries at one request. They share its wait, so a restart of the node does not lengthen that."""
 
-    def __init__(self, request: Request[T], agent: str | None) -> None:
+    def __init__(self, request: Request[T], agent: str | None, *, awaits_restart: bool = True) -> None:
         self._request = request
+        self._awaits_restart = awaits_restart
+        self._restart_by = 0.0
         self._agent = agent
         self._deadline = time.monotonic() + (request.wait or 0)
         self._made = 0
@@ -70,7 +75,10 @@ class Attempts:
     def pause_after(self, refusal: Refused) -> float:
         """Return the seconds to sleep before the next try. If there is to be none, raise the refusal."""
         request = self._request
-        if refusal.code in request.outlasts and self.wait_left:
+        if refusal.code == "node_stopped" and self._awaits_restart:
+            self._restart_by = time.monotonic() + _RESTART_SECONDS
+        may_be_restarting = refusal.code == "stopped" and time.monotonic() < self._restart_by
+        if (refusal.code in request.outlasts or may_be_restarting) and self.wait_left:
             return 0 if refusal.code == "node_stopped" else min(_OUTAGE_POLL, self.wait_left)
         if refusal.code == "node_stopped" and request.wait is not None and self._made < limits.CALL_TRIES:
             return 0
@@ -139,17 +147,19 @@ def send(
     text: str,
     *,
     files: Iterable[StrPath],
+    labels: results.ChosenLabels,
     wait: float,
     reply_to: str | None = None,
     spawns: bool = False,
     stamp: str | None = None,
-    **labels: Unpack[results.ChosenLabels],
 ) -> Request[results.SendResult | results.GroupResult]:
     """Build a send. The node makes one message for each `stamp`, however often the request is repeated."""
     if unknown := labels.keys() - results.ChosenLabels.__annotations__.keys():
         raise TypeError(f"A message has no option named {min(unknown)!r}.")
     if (intent := labels.get("intent")) is not None and intent not in get_args(results.Intent):
         raise ValueError(f"intent must be one of {', '.join(get_args(results.Intent))}, not {intent!r}.")
+    if not isinstance(labels.get("quiet"), bool | None):
+        raise TypeError(f"quiet must be True, False or None, not {labels['quiet']!r}.")
     addresses = None if to is None and reply_to else _addresses(to)
     paths = [hex_path(path) for path, _ in attachments(files)]
     if _text("text", text) or not paths:
@@ -174,10 +184,17 @@ def reply(
     text: str,
     *,
     files: Iterable[StrPath],
+    labels: results.ChosenLabels,
     wait: float,
-    **labels: Unpack[results.ChosenLabels],
 ) -> Request[results.SendResult | results.GroupResult]:
-    return send(None, text, reply_to=checked_id(message_id), files=files, wait=wait, **labels)
+    return send(None, text, reply_to=checked_id(message_id), files=files, labels=labels, wait=wait)
+
+
+def one_or_a_list(to: str | Addresses) -> str | Addresses:
+    """Refuse a string that names several agents, since their results would not fit the type of a single one's."""
+    if isinstance(to, str) and (re.search(r"[,;]\s*[^,;\s]", to.lstrip(",; ")) or "project:" in to.lower()):
+        raise ValueError("to names several agents. Give them as a list, such as ['api@laptop', 'project:shop'].")
+    return to
 
 
 def send_outcome(
@@ -205,7 +222,9 @@ def single_outcome(result: results.SendResult | results.GroupResult) -> results.
 def attachments(files: Iterable[StrPath]) -> list[tuple[str, int]]:
     """Return each file's absolute path and size. Raise `Refused` if they can't be sent."""
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    paths = [os.path.abspath(os.path.expanduser(file)) for file in listed]
+    if not isinstance(listed, Iterable) or isinstance(listed, IOBase):
+        raise TypeError(f"files must be a list of paths, not {type(files).__name__}.")
+    paths = [os.path.abspath(os.path.expanduser(os.fsdecode(file))) for file in listed]
     sizes = list(map(_size, paths))
     check_files(len(paths), sum(sizes))
     return list(zip(paths, sizes, strict=True))

@@ -220,3 +220,20 @@ def test_a_long_home_is_reached_without_changing_the_working_folder(desk, tmp_pa
     assert [
         link for link in Path("/tmp").glob("meshnode-*") if link.is_symlink() and home in link.readlink().parents
     ] == []
+
+
+@pytest.mark.parametrize(
+    ("to", "options", "error", "words"),
+    [
+        ("api@laptop", {"reply_to": "3fa9c2"}, TypeError, "no option named 'reply_to'"),
+        ("api@laptop", {"stamp": "00" * 16}, TypeError, "no option named 'stamp'"),
+        ("api@laptop", {"quiet": "no"}, TypeError, "quiet must be"),
+        ("api@laptop", {"files": None}, TypeError, "list of paths"),
+        ("api@laptop, web@laptop", {}, ValueError, "as a list"),
+        ("Project:shop", {}, ValueError, "as a list"),
+    ],
+)
+def test_a_send_with_a_wrong_option_says_which_and_sends_nothing(ci, to, options, error, words):
+    with pytest.raises(error, match=words):
+        ci.send(to, "hello", **options)
+    assert ci.sent()["messages"] == []

@@ -1,5 +1,6 @@
 """Mail becomes read only once its handler has succeeded, whatever happens to the handler, its process or the node."""
 
+import asyncio
 import math
 import subprocess
 import sys
@@ -118,3 +119,26 @@ def test_serve_waits_while_the_node_is_stopped_and_paused_where_other_calls_are_
             desk.run("resume")
         ci.send(address(bot), "Still there?")
         assert repr(serving.exception()) == "Enough('Still there?')"
+
+
+def test_a_handler_that_would_not_run_makes_no_mail_read(ci, api):
+    def generator(message):
+        yield message
+
+    ci.send(address(api), "unseen")
+    with pytest.raises(TypeError, match="must not yield"):
+        api.serve(generator, wait=0)
+    with pytest.raises(TypeError, match="async def"):
+        asyncio.run(meshnode.AsyncClient(api.name, home=api.home).serve(lambda message: None, wait=0))
+    assert texts(api.inbox()) == ["unseen"]
+
+
+def test_a_wait_outlasts_a_node_that_is_stopped_and_started(ci, api, laptop):
+    to = address(api)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(api.inbox, wait=PATIENCE)
+        await_listening(api)
+        laptop.run("down")
+        laptop.run("up")
+        ci.send(to, "after the restart")
+        assert texts(waiting.result()) == ["after the restart"]

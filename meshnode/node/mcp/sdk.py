@@ -62,6 +62,8 @@ class _Transport(ObjectReceiveStream[SessionMessage | Exception], ObjectSendStre
             raise Refused("malformed", "That is not JSON-RPC.") from error
 
     async def send(self, item: SessionMessage) -> None:
+        if isinstance(item.message, types.JSONRPCError) and item.message.error.code == types.CONNECTION_CLOSED:
+            return  # the node is stopping. Left unanswered, a `send` is repeated by the pipe once the node is back.
         self._unsent.append(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
         if self._is_busy():
             self._written.notify()
