@@ -1,7 +1,7 @@
 """Sends the envelopes in the outbound queue to their recipients."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from dataclasses import dataclass
 
 import anyio
@@ -15,7 +15,7 @@ from meshnode.mail.relaying import Relays
 from meshnode.mail.transit import Transit
 from meshnode.mesh.directory import Directory
 from meshnode.mesh.routes import Routes
-from meshnode.net.frames import Deliver
+from meshnode.net.frames import Deliver, Outcome
 from meshnode.runtime.jobs import Jobs
 from meshnode.runtime.world import Uptime
 from meshnode.store import outbound
@@ -43,7 +43,7 @@ class Courier:
         self._delivering = Jobs(self._tasks, self._deliver_all)
         self._delivering_attachments = Jobs(self._tasks, self._deliver_with_attachments)
         self._caught_up: set[bytes] = set()  # recipients whose queue was empty when their job last ended
-        self._at_hand: dict[bytes, QueuedEnvelope] = {}
+        self._sent_ahead: dict[bytes, tuple[QueuedEnvelope, Awaitable[Outcome]]] = {}  # until the job starts
         self._overdue: dict[bytes, float] = {}  # by recipient: when its receipts will be overdue
         self._watching = Jobs(self._tasks, self._watch)
 
@@ -52,12 +52,13 @@ class Courier:
     ) -> None:
         """Start the job `_deliver_all` for each of these machines, which sends whatever is queued for it.
 
-        `sealed` is their only new envelope, if the caller has it at hand. It is then sent without a look at the store,
-        provided that nothing is queued before it.
+        `sealed` is their only new envelope, if the caller has it at hand. If nothing is queued before it, it
+        leaves here and now, and the job only awaits its receipt.
         """
         for recipient in recipients:
-            if sealed and recipient in self._caught_up and recipient not in self._delivering:
-                self._at_hand[recipient] = sealed
+            is_idle = recipient in self._caught_up and recipient not in self._delivering
+            if sealed and is_idle and self._routes.exists(recipient):
+                self._sent_ahead[recipient] = sealed, self._send(recipient, [sealed])
         self._delivering.poke_all(recipients)
         if with_attachments:
             self._delivering_attachments.poke_all(recipients)
@@ -66,16 +67,15 @@ class Courier:
         """Send a recipient its queued envelopes in batches. Raise `Refused`, to be retried, if any is left."""
         last, unanswered, unsettled = 0, 0, 0
         self._caught_up.discard(recipient)
-        at_hand = self._at_hand.pop(recipient, None)
-        while self._routes.exists(recipient):
-            batch = [at_hand] if at_hand and not last else await self._depart(recipient, last)
+        while (ahead := self._sent_ahead.pop(recipient, None)) or self._routes.exists(recipient):
+            batch = [ahead[0]] if ahead else await self._depart(recipient, last)
             if not batch:
                 self._caught_up.add(recipient)  # if any was left behind, the job stays to retry it
                 break
             # A failure leaves this time standing, so that retries can't put off the relays for ever.
             self._overdue.setdefault(recipient, anyio.current_time() + limits.RELAY_AFTER)
             self._watching.poke(recipient)
-            await self._deliver(recipient, batch)
+            await self._take_receipts(recipient, await (ahead[1] if ahead else self._send(recipient, batch)))
             last = batch[-1].seq  # later mail goes past whatever is left
             messages, cancellations = await self._database.read_only(outbound.left, recipient, batch[0].seq, last)
             unanswered, unsettled = unanswered + messages, unsettled + cancellations
@@ -96,9 +96,11 @@ class Courier:
             return batch
         return await database.run(outbound.depart, recipient, after, uptime)
 
-    async def _deliver(self, recipient: bytes, batch: list[QueuedEnvelope]) -> None:
-        """Hand one batch to the recipient, where `Receiver.receive` takes it, and take in its receipts."""
-        outcome = await self._routes.ask(recipient, Deliver(parcels=self._transit.parcels(batch)))
+    def _send(self, recipient: bytes, batch: list[QueuedEnvelope]) -> Awaitable[Outcome]:
+        """Send one batch to the recipient, where `Receiver.receive` takes it."""
+        return self._routes.ask(recipient, Deliver(parcels=self._transit.parcels(batch)))
+
+    async def _take_receipts(self, recipient: bytes, outcome: Outcome) -> None:
         for reason in set(outcome.declined) - {None, "duplicate"}:
             log.warning("%s declined an envelope: %s", self._directory.name(recipient), reason)
         await self._receipt_receiver.take(outcome.slips, recipient)
@@ -115,7 +117,8 @@ class Courier:
                 self._transit.takes_no_files.add(recipient)  # its upgrade will bring a new link, and another try
                 self._transit.sending.notify_all()
                 return
-            await self._deliver(recipient, [queued])  # even if it has no room: we need its verdict
+            # The envelope goes even if there was no room for its files, since we need the verdict.
+            await self._take_receipts(recipient, await self._send(recipient, [queued]))
             last, unanswered = (
                 queued.seq,
                 unanswered or await self._database.read_only(outbound.has_attachments, queued.id),

@@ -7,7 +7,6 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 import anyio
-import anyio.lowlevel
 
 from meshnode.agents.policy import Policy
 from meshnode.core import limits
@@ -90,9 +89,7 @@ class Outbox:
     async def send(self, draft: Draft) -> Sent:
         """Commit a message, wait a few seconds for news of it, and return it in the state that it has reached."""
         with self._transit.sending.watch(message_id(self._members.me, draft.stamp)) as changed:
-            message = await self.commit(draft)
-            await anyio.lowlevel.cancel_shielded_checkpoint()  # the courier goes first
-            return await self._await_news(message, changed, lambda now: now.verdict is not None)
+            return await self._await_news(await self.commit(draft), changed, lambda now: now.verdict is not None)
 
     async def commit(self, draft: Draft) -> Sent:
         """Seal a message and commit it, without waiting for news. `Dispatcher.after_commit` then starts the courier.

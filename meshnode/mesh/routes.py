@@ -5,7 +5,7 @@ that each knows its bridges.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -63,15 +63,18 @@ class Routes:
         """Return how many machines a link's peer has a link to."""
         return len(self._reach.get(link, ()))
 
-    async def ask(self, machine: bytes, request: Request) -> Outcome:
-        """Send a request to a machine, and return its outcome. A request to this machine is handled directly."""
+    def ask(self, machine: bytes, request: Request) -> Awaitable[Outcome]:
+        """Send a request to a machine at once. Awaiting the result gives its outcome.
+
+        A request to this machine itself goes straight to its handler.
+        """
         if machine == self._members.me:
-            return await self._dispatcher.requests[type(request)](request, machine)
+            return self._dispatcher.requests[type(request)](request, machine)
         if link := self._links.to(machine) or self._outside_links.to(machine):
-            return decode(Outcome, await link.ask(request.pack()))
+            return _decoded(link.ask(request.pack()))
         if request.passes_through and (bridges := self.bridges(machine)):
             # At random, so that a retry can get past a bridge that doesn't work.
-            return decode(Outcome, await self._random.choice(bridges).ask(request.pack(), onward_to=machine))
+            return _decoded(self._random.choice(bridges).ask(request.pack(), onward_to=machine))
         raise Refused("no_route")
 
     async def serve(self, link: Link, ask: Ask) -> bytes:
@@ -137,6 +140,10 @@ class Routes:
         for machine in machines:
             if machine in self._members and not self.exists(machine):
                 self._dispatcher.route_changed(machine)
+
+
+async def _decoded(outcome: Awaitable[bytes]) -> Outcome:
+    return decode(Outcome, await outcome)
 
 
 @dataclass(eq=False, repr=False)

@@ -82,14 +82,21 @@ class Link:
         except BROKEN:
             self.close("closed")
 
-    async def ask(self, request: bytes, *, onward_to: bytes | None = None, passed: bool = False) -> bytes:
-        """Send a request, and return its encoded outcome. Raise `Refused` with the peer's reason, or `no_answer`."""
-        number, question = next(self._numbers), _Question(anyio.current_time() + limits.ANSWER_TIMEOUT)
-        self._questions[number] = question
+    def ask(self, request: bytes, *, onward_to: bytes | None = None, passed: bool = False) -> Awaitable[bytes]:
+        """Send a request at once. Awaiting the result gives its encoded outcome, or raises `Refused`.
+
+        The refusal has the peer's reason, or `no_answer`.
+        """
+        number = next(self._numbers)
+        self._questions[number] = _Question(anyio.current_time() + limits.ANSWER_TIMEOUT)
+        self.send(Ask(number=number, request=request, onward_to=onward_to, passed=passed))
+        self._asked.set()
+        return self._outcome(number)
+
+    async def _outcome(self, number: int) -> bytes:
+        question = self._questions[number]
         try:
             if not self.ended:
-                self.send(Ask(number=number, request=request, onward_to=onward_to, passed=passed))
-                self._asked.set()
                 await question.settled.wait()
         finally:
             del self._questions[number]
