@@ -18,6 +18,7 @@ from functools import cache
 from types import ModuleType
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
 from pydantic import BaseModel
 
@@ -33,6 +34,8 @@ from meshnode.runtime.jobs import Signal
 from meshnode.thin.home import Home
 
 log = logging.getLogger(__name__)
+
+_REQUESTS_PER_TURN = 8  # of the event loop
 
 _loading = threading.Lock()
 
@@ -112,9 +115,13 @@ class PipeConnection:
 
     async def _requests(self) -> AsyncIterator[bytes]:
         """Yield the client's MCP lines, and act on the pipe's notes in between."""
+        count = 0
         while (line := await self._lines.receive()) is not None:
             if not line.startswith(b"!"):
                 yield line
+                # The first messages of a burst then leave while the later ones are sealed, so both machines work.
+                if (count := count + 1) % _REQUESTS_PER_TURN == 0:
+                    await anyio.lowlevel.checkpoint()
                 continue
             note, _, request = line[1:].decode(errors="replace").partition(" ")
             if note == "listed":
