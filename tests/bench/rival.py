@@ -113,5 +113,5 @@ def _compete(lab):
 
 
 if __name__ == "__main__":
-    with Lab(None, int(sys.argv[1]), float(sys.argv[2])) as lab:
+    with Lab(int(sys.argv[1]), float(sys.argv[2])) as lab:
         pickle.dump(list(_compete(lab)), sys.stdout.buffer)
