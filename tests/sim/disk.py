@@ -1,5 +1,6 @@
 """A machine's disk is a real SQLite database in memory, and a real folder for its files."""
 
+import shutil
 import sqlite3
 import tempfile
 import uuid
@@ -30,6 +31,21 @@ def copy_of(db):
     copy = sqlite3.connect(":memory:")
     db.backup(copy)
     return copy
+
+
+def copy_of_files(folder):
+    """Return the attachments in a machine's folder, both those on their way and those that have arrived."""
+    return {
+        path: path.read_bytes() for name in ("cargo", "files") for path in (folder / name).rglob("*") if path.is_file()
+    }
+
+
+def put_back_files(folder, files):
+    for name in ("cargo", "files"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
 
 
 def refuse_writes(db, refuse):

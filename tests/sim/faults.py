@@ -1,7 +1,7 @@
 """What goes wrong in a history."""
 
 from meshnode.core import limits
-from tests.sim.disk import copy_of
+from tests.sim.disk import copy_of, copy_of_files, put_back_files
 
 _KNOWN_OF_A_MESSAGE = {
     "sent": "state",
@@ -135,16 +135,17 @@ class Faults:
 
     async def back_up_or_restore(self, machine):
         if self._backups and self._random.random() < 0.7:
-            machine, backup = self._backups.popitem()
+            machine, (backup, files) = self._backups.popitem()
             await self.stop_node(machine)
             await machine.stop()
             self._note(f"{machine.name} is restored")
             self._history.oracle.restored(machine, {row[0] for row in _messages(machine.db) ^ _messages(backup)})
             self.has_restored = True
             machine.db = backup
+            put_back_files(machine.folder, files)
         elif len(machine.known_members()) > 1:
             self._note(f"{machine.name} is backed up")
-            self._backups[machine] = copy_of(machine.db)
+            self._backups[machine] = copy_of(machine.db), copy_of_files(machine.folder)
 
 
 def _messages(db):

@@ -11,7 +11,7 @@ from tests.sim.oracle import Oracle
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", [*range(100), 471])  # the last restores a cancelled message and its file
 def test_the_promises_hold(seed):
     run_history(seed)
 
